@@ -81,7 +81,10 @@ Communicator::~Communicator() {
 bool takes_cuda_memory() {
   // Asked of the MPI that runs, which on a cluster is often not the one that was built against.
   static auto* const query = function_in<int()>(RTLD_DEFAULT, "MPIX_Query_cuda_support");
-  return query != nullptr && query() == 1;
+  // Open MPI 4 answers for its build. Its support may still be switched off, as conda's is.
+  static const auto* const enabled =
+      static_cast<const bool*>(dlsym(RTLD_DEFAULT, "opal_cuda_support"));
+  return query != nullptr && query() == 1 && (enabled == nullptr || *enabled);
 }
 
 void show_mpi_the_device(const DeviceInfo& device) {
