@@ -79,7 +79,7 @@ std::vector<Packet> Engine::packets_of(Record& record, const Ring* ring) {
       record.large_arguments = device_.host_pool.allocate(kMaxArgumentBytes);
       std::ranges::copy(kernel->argument_bytes(), record.large_arguments.as<std::byte>());
     }
-    packets.push_back(kernel->packet(record.large_arguments.as<void>()));
+    kernel->describe(packets.emplace_back(), record.large_arguments.as<void>());
   } else if (const auto* graph = record.work.as<GraphWork>()) {
     packets.push_back(
         make_fork(graph->prologue ? graph->prologue.as<Slot>() : graph->image->start()));

@@ -55,14 +55,13 @@ void GraphImage::admit(std::size_t lanes, u64 width) {
   width_ = width;
 }
 
-Packet GraphImage::packet_of(u32 node, const Work& kernel) const {
+void GraphImage::describe(Packet& packet, u32 node, const Work& kernel) const {
   const Place& place = places_[node];
-  Packet packet = std::get<KernelWork>(kernel).packet(slots_ + place.arguments);
+  std::get<KernelWork>(kernel).describe(packet, slots_ + place.arguments);
   if (place.bundle.tasks != 0) {
     packet.flags |= abi::kBundle;
     packet.argument_bytes = place.bundle.pack();
   }
-  return packet;
 }
 
 protocol::Wait GraphImage::end_of(u64 run) const {
@@ -96,8 +95,10 @@ Block GraphImage::make_prologue(const GraphWork& run, u64 rounds) const {
       continue;
     }
     const auto& kernel = std::get<KernelWork>(*work);
+    Packet packet{};
+    describe(packet, node, *work);
     Slot slot;
-    write_slot(slot, packet_of(node, *work), 0);
+    write_slot(slot, packet, 0);
     add_patches(packets, slots_ + place.slot, &slot, sizeof slot);
     if (kernel.is_large()) {
       add_patches(packets, slots_ + place.arguments, kernel.arguments.bytes.data(),

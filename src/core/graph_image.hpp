@@ -87,7 +87,9 @@ class GraphImage {
   void admit(std::size_t lanes, u64 width);
   void lay_out_strands(const GraphShape& shape);
   void lay_out_woven(const std::vector<std::vector<Stitch>>& weave);
-  [[nodiscard]] Packet packet_of(u32 node, const Work& kernel) const;
+  void describe_lane(const std::vector<Stitch>& lane, const u64* progress, u32 first_slot,
+                     std::vector<Packet>& packets);
+  void describe(Packet& packet, u32 node, const Work& kernel) const;
 
   std::shared_ptr<DeviceState> device_;
   std::vector<WorkPtr> works_;

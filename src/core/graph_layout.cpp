@@ -145,7 +145,9 @@ class GraphImage::Builder {
         std::ranges::copy(kernel.argument_bytes(),
                           reinterpret_cast<std::byte*>(output_ + place.arguments));
       }
-      return image_.packet_of(node, *image_.works_[node]);
+      Packet packet{};
+      image_.describe(packet, node, *image_.works_[node]);
+      return packet;
     });
   }
 
@@ -210,6 +212,32 @@ class GraphImage::Builder {
 
 void GraphImage::lay_out_strands(const GraphShape& shape) { Builder(*this, shape).build(); }
 
+/// In place and all at once: a processor stalls if it copies a packet whose fields it has just set.
+void GraphImage::describe_lane(const std::vector<Stitch>& lane, const u64* progress, u32 first_slot,
+                               std::vector<Packet>& packets) {
+  packets.assign(lane.size(), {});
+  for (u32 index = 0; index < lane.size(); ++index) {
+    const Stitch& stitch = lane[index];
+    Packet& packet = packets[index];
+    if (stitch.node == Stitch::kPrelude) {
+      // It has the shape of the first bundle, for which the crew then takes its seats.
+      const u32 node = lane[1 + stitch.bundle.waits].node;
+      describe(packet, node, *works_[node]);
+      packet.entry = protocol::kEmptyEntry;
+      packet.flags |= abi::kBundle;
+      packet.argument_bytes = stitch.bundle.pack();
+    } else if (stitch.node == Stitch::kWait) {
+      packet.op = Op::wait;
+      new (packet.payload) protocol::Wait{progress + stitch.lane, stitch.position, nullptr, nullptr,
+                                          abi::Until::at_least};
+    } else {
+      places_[stitch.node].slot = first_slot + index;
+      places_[stitch.node].bundle = stitch.bundle;
+      describe(packet, stitch.node, *works_[stitch.node]);
+    }
+  }
+}
+
 /// The slots are the end of a round, the fork that each lane closes into, the strand that starts a
 /// round, and the lanes. The words are the arrivals at the end, and each lane's progress.
 void GraphImage::lay_out_woven(const std::vector<std::vector<Stitch>>& weave) {
@@ -232,6 +260,7 @@ void GraphImage::lay_out_woven(const std::vector<std::vector<Stitch>>& weave) {
       make_packet(Op::fork, Fork{slots_, staging.device_words(), 1, 0, {{kEnd, lanes}}},
                   abi::kLast)};
   add_patches(head, progress, zeros.data(), lanes * sizeof(u64));
+  std::vector<Packet> packets;
   for (u32 lane = 0; lane < lanes; ++lane) {
     const protocol::LaneSetup setup{
         slots_ + next, nullptr, progress + lane,           nullptr,
@@ -239,27 +268,11 @@ void GraphImage::lay_out_woven(const std::vector<std::vector<Stitch>>& weave) {
         false};
     head.push_back(make_packet(Op::open, protocol::Open{setup, 0, lanes_[lane]},
                                lane + 1 == lanes ? abi::kLast : 0));
-    for (const Stitch& stitch : weave[lane]) {
-      if (stitch.node == Stitch::kPrelude) {
-        // It has the shape of the first bundle, for which the crew then takes its seats.
-        const u32 node = weave[lane][1 + stitch.bundle.waits].node;
-        Packet packet = packet_of(node, *works_[node]);
-        packet.entry = protocol::kEmptyEntry;
-        packet.flags |= abi::kBundle;
-        packet.argument_bytes = stitch.bundle.pack();
-        write_slot(staging.slots()[next], packet, 0);
-      } else if (stitch.node == Stitch::kWait) {
-        const protocol::Wait wait{progress + stitch.lane, stitch.position, nullptr, nullptr,
-                                  abi::Until::at_least};
-        write_slot(staging.slots()[next], make_packet(Op::wait, wait), 0);
-      } else {
-        places_[stitch.node].slot = next;
-        places_[stitch.node].bundle = stitch.bundle;
-        write_slot(staging.slots()[next], packet_of(stitch.node, *works_[stitch.node]), 0);
-      }
-      ++next;
+    describe_lane(weave[lane], progress, next, packets);
+    packets.push_back(make_packet(Op::close, protocol::Close{slots_ + kJoin}));
+    for (const Packet& packet : packets) {
+      write_slot(staging.slots()[next++], packet, 0);
     }
-    write_slot(staging.slots()[next++], make_packet(Op::close, protocol::Close{slots_ + kJoin}), 0);
   }
   for (std::size_t slot = 0; slot < head.size(); ++slot) {
     write_slot(staging.slots()[slot], head[slot], 0);

@@ -1,6 +1,7 @@
 #include "core/graph_weave.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "core/device_state.hpp"
@@ -47,7 +48,8 @@ class Loom {
   struct Node {
     u32 level = 0;
     u32 lane = kNoLane;
-    u32 end = 0;  // The position in its lane after its bundle.
+    u32 end = 0;    // The position in its lane after its bundle.
+    u32 teams = 0;  // How many like it fit on a worker side by side.
     u64 form = 0;
   };
 
@@ -74,12 +76,14 @@ class Loom {
           nodes_[successor].level = std::max(nodes_[successor].level, nodes_[node].level + 1);
         }
       }
-      nodes_[node].form = find_form(kernel(node));
+      find_form(kernel(node));
+      nodes_[node].form = last_form_;
+      nodes_[node].teams = last_teams_;
     }
   }
 
   /// Kernels can share a bundle if their forms agree. Most have that of the one before.
-  u64 find_form(const KernelWork& work) {
+  void find_form(const KernelWork& work) {
     if (last_ == nullptr || last_->kernel != work.kernel ||
         last_->launch.block != work.launch.block ||
         last_->launch.shared_bytes != work.launch.shared_bytes) {
@@ -89,8 +93,8 @@ class Loom {
       last_form_ = u64{packet.shared_units} << 48U | u64{packet.threads} << 32U |
                    u64{packet.block_x} << 16U | u64{packet.block_y} << 1U |
                    ((packet.flags & abi::kIdleLanes) != 0 ? 1U : 0U);
+      last_teams_ = teams_for(packet);
     }
-    return last_form_;
   }
 
   /// Each node hands its path, and so its lane, on to the first of its successors that has none.
@@ -133,11 +137,9 @@ class Loom {
     }
   }
 
-  /// How many blocks like this node's fit on a worker side by side.
-  [[nodiscard]] std::size_t teams_for(u32 node) const {
-    const u64 form = form_of(node);
-    const u64 warps = ((form >> 32U & 0xffffU) + kWarp - 1) / kWarp;
-    const u64 bytes = ((form >> 48U) * abi::kSharedUnitBytes + executor_.shared_alignment - 1) /
+  [[nodiscard]] u32 teams_for(const Packet& packet) const {
+    const u64 warps = (packet.threads + kWarp - 1) / kWarp;
+    const u64 bytes = (packet.shared_units * abi::kSharedUnitBytes + executor_.shared_alignment - 1) /
                       executor_.shared_alignment * executor_.shared_alignment;
     return std::min({(executor_.warps - kWatchingWarps) / warps, u64{executor_.blocks},
                      executor_.shared_bytes / std::max<u64>(bytes, 1)});
@@ -146,30 +148,33 @@ class Loom {
   /// Bundles the first of these nodes of one level, and returns how many.
   std::ptrdiff_t add_bundle(std::span<const u32> nodes) {
     const Node& head = nodes_[nodes.front()];
-    nodes = nodes.first(std::min(nodes.size(), teams_for(nodes.front())));
+    nodes = nodes.first(std::min<std::size_t>(nodes.size(), head.teams));
     nodes = {nodes.begin(), std::ranges::find_if(nodes, [&](u32 node) {
                return nodes_[node].lane != head.lane || nodes_[node].form != head.form;
              })};
     std::vector<Stitch>& lane = lanes_[head.lane];
     Progress& progress = progress_[head.lane];
 
-    std::array<u32, kMaxLanes> needed = progress.awaited;
+    u32 needed = 0;  // A bit for each lane that must come further.
     for (const u32 node : nodes) {
       for (u32 edge = offsets_[node]; edge < offsets_[node + 1]; ++edge) {
         const Node& predecessor = nodes_[predecessors_[edge]];
-        needed[predecessor.lane] = std::max(needed[predecessor.lane], predecessor.end);
-      }
-    }
-    for (u32 other = 0; other < lanes_.size(); ++other) {
-      if (other != head.lane && needed[other] != progress.awaited[other]) {
-        if (lane.empty()) {
-          lane.push_back({.node = Stitch::kPrelude, .bundle = {.tasks = 1, .waits = 0}});
+        if (predecessor.lane != head.lane && predecessor.end > progress.awaited[predecessor.lane]) {
+          progress.awaited[predecessor.lane] = predecessor.end;
+          needed |= 1U << predecessor.lane;
         }
-        lane.push_back({.lane = other, .position = needed[other]});
-        ++lane[progress.last_bundle].bundle.waits;
       }
     }
-    progress = {needed, lane.size()};
+    if (needed != 0 && lane.empty()) {
+      lane.push_back({.node = Stitch::kPrelude, .bundle = {.tasks = 1, .waits = 0}});
+    }
+    for (; needed != 0; needed &= needed - 1) {
+      Stitch& wait = lane.emplace_back();
+      wait.lane = std::countr_zero(needed);
+      wait.position = progress.awaited[wait.lane];
+      ++lane[progress.last_bundle].bundle.waits;
+    }
+    progress.last_bundle = lane.size();
     const auto end = static_cast<u32>(lane.size() + nodes.size());
     for (const u32 node : nodes) {
       lane.emplace_back().node = node;
@@ -186,6 +191,7 @@ class Loom {
   u32 widest_ = 0;
   const KernelWork* last_ = nullptr;
   u64 last_form_ = 0;
+  u32 last_teams_ = 0;
   std::vector<u32> offsets_;
   std::vector<u32> predecessors_;
   Weave lanes_;

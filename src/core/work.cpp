@@ -13,15 +13,13 @@ namespace ringlane::detail {
 KernelWork::KernelWork(const KernelState& state, const Launch& wanted)
     : kernel(state.share()), launch(wanted), route(choose_route(state, wanted)) {}
 
-Packet KernelWork::packet(const void* large) const {
-  Packet packet{};
+void KernelWork::describe(Packet& packet, const void* large) const {
   describe_launch(packet, *kernel, launch, route);
   if (is_large()) {
     std::memcpy(packet.payload, static_cast<const void*>(&large), sizeof large);
   } else {
     std::ranges::copy(argument_bytes(), reinterpret_cast<std::byte*>(packet.payload));
   }
-  return packet;
 }
 
 bool Work::is_resident() const {

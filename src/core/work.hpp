@@ -50,8 +50,8 @@ struct KernelWork {
   [[nodiscard]] std::span<const std::byte> argument_bytes() const {
     return {arguments.bytes.data(), arguments.bytes.size()};
   }
-  /// `large` is where the arguments are, if they do not fit in a packet.
-  [[nodiscard]] Packet packet(const void* large) const;
+  /// `large` is where the arguments are, if they do not fit in the packet.
+  void describe(Packet& packet, const void* large) const;
   [[nodiscard]] bool is_large() const { return arguments.bytes.size() > abi::kPayloadBytes; }
 };
 
