@@ -14,6 +14,7 @@ extern "C" __global__ void __launch_bounds__(kWorkerThreads, 1)
   }
   cabin.arena_bytes = lease.arena_bytes;
   cabin.turnaround_cycles = 0;
+  cabin.burst = 1;
   Steward steward(lease);
   Scheduler<Steward>(steward).work();
   steward.leave();

@@ -38,7 +38,8 @@ struct Board {
 
 struct Instruction {
   enum class Kind : u32 {
-    fetch,     // Stage kCrewSlots packets.
+    fetch,     // Stage `slots` packets.
+    post,      // Put staged packets on the board.
     copy,      // Stage the packets on a gang's board.
     lone,      // Run the first staged kernel, which is one flat block.
     sequence,  // Run staged kernels one after another, alone or as one of a gang.
@@ -50,6 +51,8 @@ struct Instruction {
   Kind kind;
   u32 first;
   u32 end;
+  u32 slots;       // fetch: at most kCrewSlots.
+  u32 flags;       // Of the tasks that it runs.
   u32 warps;       // sequence, bundles: how many take part.
   u32 team_bytes;  // parallel: each team's share of the arena.
   u32 rank;        // sequence: this worker's place in the gang, whose owner is 0.
@@ -66,7 +69,8 @@ struct Cabin {
   LaneSetup setup;
   Instruction instruction;
   u32 arena_bytes;
-  u32 turnaround_cycles;  // See sprint().
+  u32 turnaround_cycles;  // These two: see sprint().
+  u32 burst;
   u32 whole[kCrewWarps];  // fetch: how many whole packets each warp found.
 
   /// One past the last staged packet that has started. In parallel, the teams' tickets.
@@ -147,7 +151,9 @@ __device__ __forceinline__ u32 hear(const u32* word) {
   return value;
 }
 
-/// Exact for a dividend below 2^20, and several times quicker than dividing integers.
+inline constexpr u32 kExactDividends = 1U << 20U;
+
+/// Exact below kExactDividends, and several times quicker than dividing integers.
 __device__ __forceinline__ u32 quotient(u32 dividend, u32 divisor) {
   return __float2uint_rz(__fdividef(__uint2float_rn(dividend) + 0.5F, __uint2float_rn(divisor)));
 }
@@ -232,8 +238,14 @@ __device__ __forceinline__ u32 stage(u64 position, u32 first, u32 count) {
   return leading_lanes(whole) / kSlotPieces;
 }
 
-/// How many packets in a row the crew's last fetch found whole. A whole warp calls it.
-__device__ __forceinline__ u32 count_whole() {
+/// As stage(), for the steward: the crew reads up to kCrewSlots packets at once.
+__device__ __forceinline__ u32 stage_by_crew(u64 position, u32 first, u32 count) {
+  cabin.instruction.kind = Instruction::Kind::fetch;
+  cabin.instruction.position = position;
+  cabin.instruction.first = first;
+  cabin.instruction.slots = count;
+  meet(kOrderBarrier, kWorkerThreads);
+  meet(kOrderBarrier, kWorkerThreads);
   const u32 whole = lane() < kCrewWarps ? cabin.whole[lane()] : 0;
   const u32 full_warps = leading_lanes(whole == kWarpSlots);
   return full_warps * kWarpSlots + __shfl_sync(kAllLanes, whole, full_warps);

@@ -84,9 +84,12 @@ __device__ __forceinline__ void run_share(const Seat& seat, const Share& share, 
     u32 block_x = block;
     u32 block_yz = 0;
     if (!kPlain && block >= packet.grid_x) {
-      const u32 rows = block / packet.grid_x;
-      block_x -= rows * packet.grid_x;
-      block_yz = rows % packet.grid_y | rows / packet.grid_y << 16U;
+      const bool small = block < kExactDividends;
+      block_yz = small ? quotient(block, packet.grid_x) : block / packet.grid_x;
+      block_x -= block_yz * packet.grid_x;
+      if (block_yz >= packet.grid_y) {
+        block_yz = block_yz % packet.grid_y | block_yz / packet.grid_y << 16U;
+      }
     }
     if (kPlain || seat.calls) {
       entry(address, arguments, seat.place, block_x, block_yz, seat.team + 1, seat.team_threads,
@@ -388,6 +391,27 @@ __device__ __forceinline__ void run_parallel() {
   }
 }
 
+__device__ __forceinline__ void fetch_share() {
+  const Instruction& order = cabin.instruction;
+  const u32 warp = threadIdx.x / kWarp;
+  const u32 skipped = warp * kWarpSlots;
+  const u32 whole = skipped < order.slots
+                        ? stage(order.position, order.first + skipped, order.slots - skipped)
+                        : 0;
+  if (lane() == 0) {
+    cabin.whole[warp] = whole;
+  }
+}
+
+__device__ __forceinline__ void post_board() {
+  const Instruction& order = cabin.instruction;
+  const auto* source = reinterpret_cast<const uint4*>(&cabin.staged[order.first]);
+  const u32 pieces = (order.end - order.first) * kPacketPieces;
+  for (u32 piece = threadIdx.x; piece < pieces; piece += kCrewThreads) {
+    reinterpret_cast<uint4*>(order.board->packets)[piece] = source[piece];
+  }
+}
+
 /// Stages the packets on a gang's board. Both of a thread's reads are under way at once.
 __device__ __forceinline__ void copy_board() {
   static_assert(kMaxBatch * kPacketPieces <= 2 * kCrewThreads);
@@ -418,12 +442,9 @@ __device__ __forceinline__ void serve_as_crew() {
     } else if (kind == Instruction::Kind::parallel) {
       run_parallel();
     } else if (kind == Instruction::Kind::fetch) {
-      const u32 warp = threadIdx.x / kWarp;
-      const u32 packet = cabin.instruction.first + warp * kWarpSlots;
-      const u32 whole = stage(cabin.instruction.position, packet, kWarpSlots);
-      if (lane() == 0) {
-        cabin.whole[warp] = whole;
-      }
+      fetch_share();
+    } else if (kind == Instruction::Kind::post) {
+      post_board();
     } else if (kind == Instruction::Kind::copy) {
       copy_board();
     } else {

@@ -1,4 +1,4 @@
-// The steward's loop for tasks that come one at a time. A lone warp issues an instruction only
+// The steward's loop for tasks that come singly or in bursts. A lone warp issues an instruction only
 // every five cycles or so, and the scheduler's way round takes a thousand: longer than PCIe does.
 #pragma once
 
@@ -7,8 +7,8 @@
 
 namespace ringlane::cuda {
 
-/// A poll reads two slots, so that one whole packet beside a missing one shows that it is alone.
-inline constexpr u32 kPollSlots = 2;
+/// This many packets at once are no burst, but the start of a backlog.
+inline constexpr u32 kBurstSlots = 32;
 
 /// A sprint looks around after this long without a task,
 inline constexpr u32 kIdleLapNs = 20'000;
@@ -18,7 +18,7 @@ inline constexpr u32 kLapNs = 100'000;
 struct Sprint {
   u32 ran;       // Tasks that have ended and are reported.
   u16 staged;    // The packets after those, which are for the scheduler.
-  bool running;  // The crew is at work on the first of them.
+  bool running;  // The crew is at work on them.
 };
 
 /// Has the crew start staged packet 0, if one worker can run it with no preparation.
@@ -30,6 +30,7 @@ __device__ __forceinline__ bool start_lone(const Header& header) {
   const bool one_block = header.has(kFlat) && cabin.staged[0].grid_x == 1;
   cabin.instruction.kind = one_block ? Instruction::Kind::lone : Instruction::Kind::sequence;
   if (!one_block) {
+    cabin.instruction.end = 1;
     cabin.instruction.warps = span_of(cabin.staged[0]);
   }
   cabin.finished = 0;
@@ -37,12 +38,33 @@ __device__ __forceinline__ bool start_lone(const Header& header) {
   return true;
 }
 
-/// Returns false if the task takes so long that the scheduler should watch it.
-__device__ __forceinline__ bool await_lone() {
-  constexpr u32 kPolls = 250;  // About 10 us.
+/// The same for several packets, if they make one sequence. Returns whether they did.
+__device__ __noinline__ bool start_burst(u32 count) {
+  const Style style = style_of(cabin.staged[0]);
+  if (cabin.setup.kind != LaneKind::ordered ||
+      (style != Style::one_block && style != Style::few_blocks)) {
+    return false;
+  }
+  const Plan plan = plan_run(0, count, true);
+  if (plan.end != count) {
+    return false;
+  }
+  cabin.instruction.kind = Instruction::Kind::sequence;
+  cabin.instruction.end = count;
+  cabin.instruction.flags = plan.flags;
+  cabin.instruction.warps = plan.warps;
+  cabin.started = 1;
+  cabin.finished = 0;
+  meet(kOrderBarrier, kWorkerThreads);
+  return true;
+}
+
+/// Returns false if the tasks take so long that the scheduler should watch them.
+__device__ __forceinline__ bool await_tasks(u32 count) {
+  constexpr u32 kPolls = 400;  // About 16 us.
 #pragma unroll 1
   for (u32 poll = 0; poll < kPolls; ++poll) {
-    if (__any_sync(kAllLanes, hear(&cabin.finished) != 0)) {
+    if (__any_sync(kAllLanes, hear(&cabin.finished) >= count)) {
       return true;
     }
   }
@@ -78,9 +100,11 @@ __device__ __forceinline__ u32 next_lap_ns(const Term& term) {
   return __shfl_sync(kAllLanes, idle != 0 && 2 * count_bits(busy) <= gridDim.x ? lap_ns : 0, 0);
 }
 
-/// Polls a queue's ring from `position`, and runs and reports its lone tasks. Returns with anything
-/// else that comes, or when a lap ends after `total_ns` or there can be no other. Out of line, so
-/// that it has the registers to itself.
+/// Polls a queue's ring from `position`, and runs and reports its lone tasks and its bursts. Returns
+/// with anything else that comes, or when a lap ends after `total_ns` or there can be no other. Out
+/// of line, so that it has the registers to itself.
+///
+/// It expects each burst to be as long as the last, and reads one slot more to see that it is.
 __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns, u32 total_ns) {
   const u32 start_ns = global_time();
   const auto elapsed_ns = [&] { return static_cast<u32>(global_time()) - start_ns; };
@@ -98,21 +122,32 @@ __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns
   };
   u32 wait_cycles = cabin.turnaround_cycles;
   u32 misses = ~0U / 2;  // Since the last task.
-  cabin.instruction = {.first = 0, .end = 1, .rank = 0, .gang = 1};
+  u32 burst = cabin.burst;
+  cabin.instruction = {.first = 0, .rank = 0, .gang = 1};
   cabin.started = 1;
   cabin.gate = Cabin::kOpen;
   Sprint sprint{};
   do {
-    sprint.staged = stage(position, 0, kPollSlots);
-    if (sprint.staged == 0) {
-      ++misses;
-      continue;
+    sprint.staged =
+        burst < kWarpSlots ? stage(position, 0, burst + 1) : stage_by_crew(position, 0, burst + 1);
+    if (sprint.staged != burst) {
+      misses += sprint.staged < burst ? 1 : 0;
+      if (sprint.staged == 0) {
+        continue;
+      }
+      // The host may be half way through, and one more read costs less than a second round.
+      sprint.staged = stage_by_crew(position, 0, kBurstSlots);
+      burst = max(sprint.staged % kBurstSlots, 1U);
+      if (sprint.staged != burst) {
+        break;
+      }
     }
     __syncwarp();
     const Header header(0);
-    if (sprint.staged > 1 || !start_lone(header)) {
+    if (!(burst == 1 ? start_lone(header) : start_burst(burst))) {
       break;
     }
+    const u8 flags = burst == 1 ? header.flags() : cabin.instruction.flags;
     const LaneSetup& setup = cabin.setup;
     const u64 word = setup.kind == LaneKind::ordered ? 0 : position & setup.mask;
     u64* const device_done = &setup.device_done[word];
@@ -120,12 +155,14 @@ __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns
     u64* const host_taken = setup.host_taken;
     wait_cycles = learn_turnaround(wait_cycles, misses);
     misses = 0;
-    if (!await_lone()) {
+    if (!await_tasks(burst)) {
+      cabin.instruction.end = burst;
+      cabin.instruction.flags = flags;
       sprint.running = true;
       break;
     }
-    release_as(header.flags());
-    ++position;
+    release_as(flags);
+    position += burst;
     if (lane() == 0) {  // As Course::report and Course::taken do.
       store<Order::relaxed>(device_done, position);
       store<Order::relaxed>(host_done, position);
@@ -135,11 +172,12 @@ __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns
     }
     const u32 reported_at = cycles();
     meet(kOrderBarrier, kWorkerThreads);
-    sprint = {.ran = sprint.ran + 1};
+    sprint = {.ran = sprint.ran + burst};
     until_ns = min(elapsed_ns() + kIdleLapNs, lap_end_ns);
     idle_until(reported_at, wait_cycles);
   } while (goes_on());
   cabin.turnaround_cycles = wait_cycles;
+  cabin.burst = burst;
   __syncwarp();
   return sprint;
 }

@@ -57,10 +57,11 @@ class Steward : public Lockstep {
   /// whole batch at a time.
   __device__ __forceinline__ u32 fetch(Course<Steward>& course) {
     const bool stamped = course.is_stamped();
-    const u32 narrow = stamped ? kPollSlots : kWarpSlots;
+    const bool sprints = cabin.setup.host_done != nullptr && cabin.setup.times == nullptr &&
+                         lease_.reread_packets == 0;
+    const u32 narrow = sprints ? kBurstSlots : stamped ? kPollSlots : kWarpSlots;
     u32 count = 0;
-    if (!backlog_ && cabin.setup.host_done != nullptr && cabin.setup.times == nullptr &&
-        lease_.reread_packets == 0) {
+    if (sprints && !backlog_) {
       count = sprint_along(course);
     } else {
       count = read(course, narrow);
@@ -77,11 +78,14 @@ class Steward : public Lockstep {
     if ((cabin.staged[first].flags & kBundle) != 0) {
       return run_woven(first, count, course);
     }
-    const u8 flags = running_ ? cabin.staged[first].flags : start(first, count, course);
+    if (!running_) {
+      start(first, count, course);
+    }
     running_ = false;
+    const u8 flags = course.release_for(cabin.instruction.flags);
     const u32 end = cabin.instruction.kind == Instruction::Kind::parallel
-                        ? watch_parallel(course, course.release_for(flags))
-                        : watch_sequence(course, course.release_for(flags));
+                        ? watch_parallel(course, flags)
+                        : watch_sequence(course, flags);
     if (!course.detached()) {
       course.taken(end);
     } else {
@@ -186,6 +190,8 @@ class Steward : public Lockstep {
 
  private:
   static constexpr u64 kNever = ~u64{0};
+  /// One whole packet beside a missing one shows that it is alone.
+  static constexpr u32 kPollSlots = 2;
   static constexpr u64 kRefreshNs = 200'000;
   /// The scheduler gets a look in this often even if it is not needed. A task that comes meanwhile
   /// is some microseconds late, and well under one in a hundred should be.
@@ -238,13 +244,7 @@ class Steward : public Lockstep {
     }
     u32 count = 0;
     do {
-      first([&] {
-        cabin.instruction.position = course.position_of(0);
-        cabin.instruction.first = count;
-      });
-      instruct(Instruction::Kind::fetch);
-      meet(kOrderBarrier, kWorkerThreads);
-      const u32 whole = count_whole();
+      const u32 whole = stage_by_crew(course.position_of(0), count, kCrewSlots);
       if (course.is_stamped() && whole != kCrewSlots) {
         return count + whole;
       }
@@ -271,8 +271,7 @@ class Steward : public Lockstep {
     return done.staged;
   }
 
-  /// Instructs the crew, and returns the flags of the tasks that it covers.
-  __device__ __forceinline__ u8 start(u32 first, u32 count, Course<Steward>& course) {
+  __device__ __forceinline__ void start(u32 first, u32 count, Course<Steward>& course) {
     const Plan plan = plan_run(first, count, course.ordered());
     // A lone task starts soonest as a sequence.
     const bool parallel = plan.end - first > 1 && !course.ordered();
@@ -284,6 +283,7 @@ class Steward : public Lockstep {
           .kind = parallel ? Instruction::Kind::parallel : Instruction::Kind::sequence,
           .first = first,
           .end = plan.end,
+          .flags = plan.flags,
           .warps = plan.warps,
           .team_bytes = plan.team_bytes,
           .rank = 0,
@@ -305,7 +305,6 @@ class Steward : public Lockstep {
     if (plan.warps > kCrewWarps) {
       run_sequence_too();
     }
-    return plan.flags;
   }
 
   __device__ __forceinline__ void fetch_large_arguments(u32 packet) const {
@@ -322,6 +321,14 @@ class Steward : public Lockstep {
   /// Takes idle workers for the planned tasks, as many as they have blocks. It always leaves the
   /// lookout, so that other queues go on however long the tasks take. Returns the gang's size.
   __device__ __forceinline__ u32 recruit(u32 first, const Plan& plan) const {
+    this->first([&] {
+      cabin.instruction.first = first;
+      cabin.instruction.end = plan.end;
+      cabin.instruction.board = &board();
+      board().arrivals = 0;
+      board().departures = 0;
+    });
+    instruct(Instruction::Kind::post);
     const u64 members = once([&] {
       u64 idle = load<Order::relaxed>(&roster().present) & ~load<Order::relaxed>(&roster().busy);
       do {
@@ -329,19 +336,12 @@ class Steward : public Lockstep {
       } while (count_bits(idle) >= plan.blocks);
       return idle == 0 ? 0 : idle & ~fetch_or<Order::acquire>(&roster().busy, idle);
     });
+    meet(kOrderBarrier, kWorkerThreads);
     if (members == 0) {
       return 1;
     }
     const u32 size = count_bits(members) + 1;
     const u32 count = plan.end - first;
-    const auto* source = reinterpret_cast<const uint4*>(&cabin.staged[first]);
-    for (u32 piece = lane(); piece < count * kPacketPieces; piece += kWarp) {
-      reinterpret_cast<uint4*>(board().packets)[piece] = source[piece];
-    }
-    this->first([&] {
-      board().arrivals = 0;
-      board().departures = 0;
-    });
     fence_before<Order::release>();
     for (u32 worker = lane(); worker < kMaxWorkers; worker += kWarp) {
       if ((members >> worker & 1U) != 0) {
@@ -561,7 +561,7 @@ class Steward : public Lockstep {
   u64 deadline_ns_ = 0;
   u64 refreshed_ns_ = 0;
   bool backlog_ = false;
-  bool running_ = false;  // A sprint has started the first staged packet.
+  bool running_ = false;  // A sprint has started the staged packets.
 };
 
 }  // namespace ringlane::cuda
