@@ -415,6 +415,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsig
 // The back end looks these up, but the tests do not reach them.
 constexpr CUresult kUnused = CUDA_ERROR_NOT_SUPPORTED;
 CUresult cuCtxSetLimit(CUlimit, size_t) { return kUnused; }
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return kUnused; }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int*, CUfunction, int, size_t) {
   return kUnused;
 }

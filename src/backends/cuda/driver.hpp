@@ -60,6 +60,7 @@ namespace ringlane::cuda {
   X(cuStreamDestroy)                             \
   X(cuStreamQuery)                               \
   X(cuStreamSynchronize)                         \
+  X(cuStreamWaitEvent)                           \
   X(cuStreamWaitValue64)                         \
   X(cuStreamWriteValue64)                        \
   X(cuThreadExchangeStreamCaptureMode)

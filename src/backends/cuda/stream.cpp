@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "backends/cuda/traffic.hpp"
 
 namespace ringlane::cuda {
 namespace {
+
+constexpr std::string_view kReportAction = "enqueue a task's completion";
 
 // By default the write follows a fence at system scope.
 CUresult write_word(CUstream stream, std::uint64_t* word, std::uint64_t value) {
@@ -23,13 +26,46 @@ int stream_priority(const Gpu& gpu, Priority priority) {
                     std::min(gpu.top_priority + 1, gpu.bottom_priority), gpu.bottom_priority);
 }
 
+bool is_busy(CUstream stream) {
+  const IgnoreCaptures ignore;
+  return driver().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
+}
+
+/// A second stream, for another's reports. A write between two kernels delays the second by 3 us,
+/// and an event does not.
+class Relay {
+ public:
+  Relay(const Gpu& gpu, int priority) : context_(gpu.context), stream_(gpu, priority) {
+    check(driver().cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "make an event");
+  }
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay() {
+    const ContextScope scope(context_);
+    driver().cuEventDestroy(event_);
+  }
+
+  /// Returns its stream, which now waits for what is in the other.
+  [[nodiscard]] CUstream follow(CUstream other) const {
+    check(driver().cuEventRecord(event_, other), kReportAction);
+    check(driver().cuStreamWaitEvent(stream_.get(), event_, 0), kReportAction);
+    return stream_.get();
+  }
+
+ private:
+  CUcontext context_;
+  StreamHandle stream_;
+  CUevent event_ = nullptr;
+};
+
 class LaunchStream final : public detail::Stream {
  public:
   LaunchStream(const Gpu& gpu, const Services& services, std::uint32_t workers, Priority priority)
       : gpu_(gpu),
         services_(services),
         workers_(workers),
-        stream_(gpu, stream_priority(gpu, priority)) {
+        priority_(stream_priority(gpu, priority)),
+        stream_(gpu, priority_) {
     traffic::add(gpu_.context, stream_.get());
   }
 
@@ -55,6 +91,9 @@ class LaunchStream final : public detail::Stream {
 
     const traffic::Pass pass;
     const ContextScope scope(gpu_.context);
+    // Streams share the GPU's few queues, where a relay that waits holds others up. That matters
+    // little behind kernels that fill the GPU one after another.
+    wants_relay_ = grid.x * grid.y * grid.z >= gpu_.multiprocessors && is_busy(stream_.get());
     CUresult result = CUDA_SUCCESS;
     if (launch.cooperative) [[unlikely]] {
       check_room(kernel.info, function, launch);
@@ -100,7 +139,13 @@ class LaunchStream final : public detail::Stream {
   // that keeps a Standstill waiting needs.
   void store(std::uint64_t* word, std::uint64_t value) override {
     const ContextScope scope(gpu_.context);
-    check(write_word(stream_.get(), word, value), "enqueue a task's completion");
+    // No report may overtake one that is still in the relay.
+    const bool relays = std::exchange(wants_relay_, false) || (relayed_ != nullptr && is_busy(relayed_));
+    if (relays && !relay_) {
+      relay_ = std::make_unique<Relay>(gpu_, priority_);
+    }
+    relayed_ = relays ? relay_->follow(stream_.get()) : nullptr;
+    check(write_word(relays ? relayed_ : stream_.get(), word, value), kReportAction);
   }
 
   void store_time(std::uint64_t* word) override {
@@ -153,7 +198,11 @@ class LaunchStream final : public detail::Stream {
   const Gpu& gpu_;
   const Services& services_;
   std::uint32_t workers_;
+  int priority_;
   StreamHandle stream_;
+  std::unique_ptr<Relay> relay_;
+  bool wants_relay_ = false;  // For the report of the last launch.
+  CUstream relayed_ = nullptr;  // Its stream, if the last report went there.
   std::vector<void*> pointers_;
 };
 
