@@ -69,22 +69,26 @@ std::optional<Milestone> Ring::outstanding(u64 count) {
   if (count <= drained) {
     return std::nullopt;
   }
-  if (const Milestone taken{taken_word(), count}; !taken.passed()) {
-    return taken;
-  }
-  if (!shape_.ordered) {
-    for (u64 position = count - std::min<u64>(count - drained, shape_.capacity); position < count;
-         ++position) {
+  const u64 taken = std::min(count, abi::load<Order::acquire>(taken_word()));
+  std::optional<Milestone> next;
+  u64 ended = taken;
+  if (!shape_.ordered && taken > drained) {
+    // Each look goes on from the last, so that little is left to check once the last task ends.
+    const u64 first = taken - std::min<u64>(taken - drained, shape_.capacity);
+    for (u64 position = first; position < taken && !next; ++position) {
       const u64 number = occupants_[position & mask()].load(std::memory_order_relaxed);
       const Milestone end{host_done() + (position & mask()), number};
       // If a later task has the slot, the one in question has ended, which passed() acquires.
       if (!end.passed() && number <= position + 1) {
-        return end;
+        next = end;
+        ended = first == drained ? position : drained;
       }
     }
   }
-  drained_.store(count, std::memory_order_release);
-  return std::nullopt;
+  if (ended > drained) {
+    drained_.store(ended, std::memory_order_release);
+  }
+  return taken < count ? Milestone{taken_word(), count} : next;
 }
 
 std::vector<u64> Ring::unfinished() const {
