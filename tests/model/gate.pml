@@ -6,13 +6,13 @@
 #define MARK 1       // Steward::shut_gate marks the gate before it reads `started`,
 #define AWAIT 2      // and pass_gate() waits for the mark to go.
 #define IN_ORDER 3   // A multiprocessor performs tell() before a later hear().
-#define OWN_ARENA 4  // run_share() meets between blocks only if its own task uses the arena.
+#define OWN_ARENA 4  // Row::run() meets between blocks only if its own task uses the arena.
 
 #include "choices.pml"
 
 #define WARPS 2
 #define TASKS 4
-#define LOOKED_UP 2  // The tasks that one call of run_shape() covers: 32 in the code.
+#define LOOKED_UP 2  // The tasks that a Row covers: 32 in the code.
 #define OPEN 255
 #define SHUTTING 0
 #define min(a, b) (a < b -> a : b)
@@ -46,10 +46,10 @@ inline approach_gate() {
 proctype warp(byte id) {
   byte at, stop, arenas, heard, seen;
   do
-  :: stop = min(at + LOOKED_UP, TASKS);  // run_shape()
+  :: stop = min(at + LOOKED_UP, TASKS);  // run_row()
      arenas = uses_arena & ((1 << stop) - (1 << at));
      do
-     :: if  // run_share()
+     :: if  // Row::run()
         :: (kept(OWN_ARENA) -> arenas & (1 << at) : arenas) -> meet(team)
         :: else
         fi;

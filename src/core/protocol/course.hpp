@@ -53,7 +53,7 @@ class Course {
   // Reporting. The machine performs the release that these flags ask for, and then reports.
 
   [[nodiscard]] RINGLANE_DEVICE u8 release_for(u8 flags) const {
-    if (setup().kind == LaneKind::children || setup().kind == LaneKind::woven) {
+    if (setup().kind == LaneKind::children) {
       return kReleaseDevice;  // The task that stands for them takes it further.
     }
     if (setup().times != nullptr) {
@@ -66,8 +66,6 @@ class Course {
   RINGLANE_DEVICE void finished_through(u32 count) {
     if (setup().host_done != nullptr) {
       machine_.first([&] { report(0, position_of(count)); });
-    } else if (setup().kind == LaneKind::woven) {
-      machine_.first([&] { store<Machine::kReport>(setup().device_done, position_of(count)); });
     }
   }
 

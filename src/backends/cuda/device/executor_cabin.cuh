@@ -121,6 +121,18 @@ __device__ __forceinline__ void meet_together(u32 barrier, u32 threads) {
   asm volatile("barrier.sync.aligned %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/// The same, and returns whether all who met said yes.
+__device__ __forceinline__ bool meet_and_agree(u32 barrier, u32 threads, bool yes) {
+  u32 all = yes ? 1 : 0;
+  asm volatile(
+      "{ .reg .pred vote; setp.ne.u32 vote, %0, 0;"
+      " barrier.red.and.aligned.pred vote, %1, %2, vote; selp.u32 %0, 1, 0, vote; }"
+      : "+r"(all)
+      : "r"(barrier), "r"(threads)
+      : "memory");
+  return all != 0;
+}
+
 __device__ __forceinline__ u32 lane() { return threadIdx.x % kWarp; }
 
 /// For how many lanes in a row, from the first, the condition holds.

@@ -232,7 +232,7 @@ class Steward : public Lockstep {
   }
 
   /// Out of line: it is rare, and a call to a kernel would crowd the steward's registers.
-  __device__ __noinline__ static void run_sequence_too() { run_sequence(); }
+  __device__ __noinline__ static void run_sequence_too() { run_sequence<false>(); }
 
   /// Returns how many packets it has staged. Most strands are short, so they get half a batch.
   __device__ __forceinline__ u32 read(const Course<Steward>& course, u32 narrow) const {
@@ -449,8 +449,7 @@ class Steward : public Lockstep {
     }
   }
 
-  /// Runs the whole bundles that are staged. Other workers wait for them, so the steward reports
-  /// each at once. Returns how many packets.
+  /// Runs the whole bundles that are staged. Returns how many packets.
   __device__ __forceinline__ u32 run_woven(u32 first, u32 count, Course<Steward>& course) {
     // The lane ends at its first packet that is neither a kernel nor a wait.
     u32 end = first;
@@ -482,23 +481,21 @@ class Steward : public Lockstep {
     });
     instruct(Instruction::Kind::bundles);
     u32 reported = first;
-    u32 progress = first;
     u64 reported_ns = now();
-    while (progress < Cabin::kOver) {
-      progress = __shfl_sync(kAllLanes, hear(&cabin.finished), 0);
-      if (const u32 finished = progress & ~Cabin::kOver; finished != reported) {
-        release(kReleaseDevice);
-        course.finished_through(finished);
-        reported = finished;
-        reported_ns = now();
-      } else if (progress < Cabin::kOver && !course.detached()) {
-        // The lane that the crew waits for may need this very worker.
-        const u64 now_ns = now();
-        const bool stalled = now_ns - reported_ns > 2 * kPatienceNs &&
-                             __shfl_sync(kAllLanes, hear(&cabin.started), 0) == reported;
-        if (stalled || overdue(course, now_ns)) {
-          shut_gate(course);
-        }
+    while (true) {
+      const u32 progress = report_bundles(cabin.setup.device_done, course.position_of(0), reported);
+      if (progress >= Cabin::kOver) {
+        reported = progress & ~Cabin::kOver;
+        break;
+      }
+      const u64 now_ns = now();
+      reported_ns = progress != reported ? now_ns : reported_ns;
+      reported = progress;
+      // The lane that the crew waits for may need this very worker.
+      const bool stalled = now_ns - reported_ns > 2 * kPatienceNs &&
+                           __shfl_sync(kAllLanes, hear(&cabin.started), 0) == reported;
+      if (!course.detached() && (stalled || overdue(course, now_ns))) {
+        shut_gate(course);
       }
     }
     meet(kOrderBarrier, kWorkerThreads);
