@@ -224,7 +224,10 @@ void Engine::tend_executor(std::int64_t now) {
     doubt_ns_ = now + kDoubtNs;
     wake_for_conditions(true);
   }
-  resident_.tend(now);
+  resident_.tend(now, [this] {
+    return std::ranges::all_of(queues_,
+                               [](const auto& queue) { return queue->ring->is_written(); });
+  });
 }
 
 /// Hardware and other processes change signals without waking the executor, so while it is parked

@@ -64,15 +64,12 @@ inline void write_sector(Slot& slot, const Packet& packet, u32 sector) {
 }
 
 /// Each stamp releases its sector, and all that the submitter did before, to the executor's fetch.
-template <Order last_stamp = Order::release>
 [[gnu::always_inline]] inline void write_slot(Slot& slot, const Packet& packet, u64 position) {
-  constexpr u32 kLastSector = abi::kSectors - 1;
-  for (u32 sector = 0; sector < kLastSector; ++sector) {
+#pragma GCC unroll 4
+  for (u32 sector = 0; sector < abi::kSectors; ++sector) {
     write_sector(slot, packet, sector);
     abi::store<Order::release>(&slot.sectors[sector].stamp, stamp_of(position));
   }
-  write_sector(slot, packet, kLastSector);
-  abi::store<last_stamp>(&slot.sectors[kLastSector].stamp, stamp_of(position));
 }
 
 inline Packet read_slot(const Slot& slot) {

@@ -103,7 +103,7 @@ void Resident::wake_slowly() {
   }
 }
 
-void Resident::tend(std::int64_t now) {
+void Resident::tend(std::int64_t now, const std::function<bool()>& is_written) {
   if (parked() && !seen_stopped_ && backend_.stopped()) {
     // A word that hardware wrote may have set a lane going after the report, and before the stop.
     seen_stopped_ = true;
@@ -118,7 +118,11 @@ void Resident::tend(std::int64_t now) {
   const u64 probe = control().probe;
   Activity expected = Activity::awake;
   if (activity_.compare_exchange_strong(expected, Activity::probing)) {
-    abi::store<Order::sequential>(&control().probe, probe + 1);
+    if (is_written()) {
+      abi::store<Order::sequential>(&control().probe, probe + 1);
+    } else {
+      wake_slowly();
+    }
     return;
   }
   if (abi::load<Order::acquire>(&control().quiet) == probe && control().stay == 0) {

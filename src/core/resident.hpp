@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -27,9 +28,9 @@ class Resident {
 
   // Waking and parking.
 
-  /// Any thread, after a sequential store that may let a lane go on.
+  /// Any thread, after writing a packet, or a sequential store that may let a lane go on.
   void wake() {
-    // Sequential, as in tend(): this sees the probe begin, or the probe sees that store.
+    // Sequential, as in tend(): this sees the probe begin, or the probe sees the change.
     if (activity_.load() != Activity::awake) {
       wake_slowly();
     }
@@ -39,7 +40,8 @@ class Resident {
   }
 
   /// Parks the executor once nothing has woken it for a while and it reports having nothing to do.
-  void tend(std::int64_t now);
+  /// `is_written` is Ring::is_written for every ring that is appended to without the lock.
+  void tend(std::int64_t now, const std::function<bool()>& is_written);
   /// Whether tend() is about to ask for that report. Whatever changes after that must wake().
   [[nodiscard]] bool probe_is_due(std::int64_t now) const {
     return !dedicated_ && now >= next_probe_ns_ && activity_.load() == Activity::awake;

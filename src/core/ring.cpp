@@ -60,6 +60,21 @@ bool Ring::has_room(u64 end) {
   return end <= free_from + shape_.capacity;
 }
 
+bool Ring::is_written() {
+  const u64 end = tail();
+  if (written_ < end) {
+    written_ = std::max(written_, abi::load<Order::acquire>(taken_word()));
+  }
+  for (; written_ < end; ++written_) {
+    const u32 stamp = abi::load<Order::acquire>(&slot(written_).sectors[kHeaderSector].stamp);
+    const bool spoilt = stamp == stamp_of(written_) - 1 && written_ != 0;
+    if (stamp != stamp_of(written_) && !spoilt) {
+      return false;
+    }
+  }
+  return true;
+}
+
 protocol::Wait Ring::wait_for(u64 number) const {
   return {device_done() + index(number), number, nullptr, nullptr, abi::Until::at_least};
 }

@@ -52,7 +52,8 @@ class Ring {
     Refusal refusal;
   };
 
-  /// Takes the next position, which the caller must write() at once.
+  /// Takes the next position, which the caller must write() at once. Sequential: if the caller then
+  /// finds the executor awake, the host's next probe waits for its packet; see is_written().
   [[gnu::always_inline]] Reservation reserve(bool even_if_held = false) {
     u64 tail = tail_.load(std::memory_order_acquire);  // Pairs with let_go().
     while (true) {
@@ -64,7 +65,7 @@ class Ring {
         return {0, Refusal::full};
       }
       prefetch(position);
-      if (tail_.compare_exchange_weak(tail, tail + 1, std::memory_order_acquire)) {
+      if (tail_.compare_exchange_weak(tail, tail + 1)) {
         if (shape_.ordered || occupy(position)) {
           return {position, Refusal::none};
         }
@@ -73,10 +74,8 @@ class Ring {
     }
   }
 
-  /// The last stamp is sequential, so a submitter that then finds the executor awake knows that the
-  /// host's next probe comes after its packet.
   [[gnu::always_inline]] void write(u64 position, const Packet& packet) {
-    write_slot<Order::sequential>(slot(position), packet, position);
+    write_slot(slot(position), packet, position);
   }
 
   /// Asks for the cache lines of the next few slots, all at once. The device takes each line that
@@ -99,6 +98,9 @@ class Ring {
   u64 hold() { return tail_.fetch_or(kHeld) & ~kHeld; }
   void let_go() { tail_.fetch_and(~kHeld); }
   [[nodiscard]] u64 tail() const { return tail_.load() & ~kHeld; }
+
+  /// Whether all that was reserved has been written. Under the engine's lock.
+  bool is_written();
 
   /// Whether positions before `end` can be written.
   bool has_room(u64 end);
@@ -179,6 +181,7 @@ class Ring {
   std::vector<Occupant> occupants_;  // Unordered: the number of each slot's last task.
   alignas(64) std::atomic<u64> collected_{0};
   std::atomic<u64> drained_{0};  // This many packets are known to have ended. It may lag.
+  u64 written_ = 0;              // And this many to have been written.
 };
 
 }  // namespace ringlane::detail

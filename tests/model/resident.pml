@@ -4,6 +4,7 @@
 mtype = {awake, probing, parked};
 mtype activity = parked;
 bool activity_mutex;
+byte unwritten;  // Positions that are reserved, and have no stamp yet.
 bool seen_stopped = true;
 bool conditions_seen;  // Record::conditions_seen.
 
@@ -31,15 +32,16 @@ inline wake() {
   fi
 }
 
-// append() in queue.cpp. Each has reserved its position already.
+// Ring::write
+inline stamp(packet) { atomic { stamped[packet] = true; unwritten-- } }
+
+// append() in queue.cpp. The stamp may stay in the store buffer until the next locked instruction.
 proctype submitter(byte packet) {
+  unwritten++;  // Ring::reserve
   if
-  :: kept(STAMP_FENCE) -> stamped[packet] = true; wake()  // Ring::write
-  :: else ->  // The stamp stays in the store buffer until the next locked instruction, at most.
-     if
-     :: activity != awake -> stamped[packet] = true; wake_slowly()
-     :: else -> stamped[packet] = true
-     fi
+  :: stamp(packet); wake()
+  :: activity != awake -> stamp(packet); wake_slowly()
+  :: activity == awake -> stamp(packet)
   fi
 }
 
@@ -80,7 +82,10 @@ end:
        fi
      }
      activity = probing;  // Only this thread takes it from awake, so the exchange succeeds.
-     atomic { has_probe = 0; answered = false }
+     if
+     :: unwritten != 0 && kept(WRITTEN) -> wake_slowly()  // Ring::is_written
+     :: else -> atomic { has_probe = 0; answered = false }
+     fi
   :: activity == probing && answered ->
      if
      :: can_lock && activity != probing && kept(PARK_EXCHANGE)

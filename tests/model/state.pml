@@ -7,7 +7,7 @@
 #define PULSE 5      // A task waits for a word that hardware sets, and may clear again,
 #define RELAPSE 6    // and may then set once more.
 
-#define STAMP_FENCE 1     // Ring::write stores the last stamp sequentially.
+#define WRITTEN 1         // Resident::tend probes only once all that is reserved is written.
 #define PARK_EXCHANGE 2   // Resident::tend parks only if no wake() has cancelled the probe.
 #define ACTIVITY_MUTEX 3  // Resident::wake_slowly waits until the back end has parked.
 #define OFFERS_AT_STOP 4  // Resident::tend looks at the offers once the executor has stopped.
