@@ -81,8 +81,8 @@ std::vector<Packet> Engine::packets_of(Record& record, const Ring* ring) {
     }
     kernel->describe(packets.emplace_back(), record.large_arguments.as<void>());
   } else if (const auto* graph = record.work.as<GraphWork>()) {
-    packets.push_back(
-        make_fork(graph->prologue ? graph->prologue.as<Slot>() : graph->image->start()));
+    packets.push_back(graph->prologue ? make_fork(graph->prologue.as<Slot>())
+                                      : graph->image->launcher());
     packets.push_back(make_packet(Op::wait, graph->image->end_of(graph->run)));
   } else {
     packets.push_back(make_packet(Op::nothing));

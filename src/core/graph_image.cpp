@@ -106,14 +106,14 @@ Block GraphImage::make_prologue(const GraphWork& run, u64 rounds) const {
     }
   }
   if (rounds > 1) {
-    const protocol::RunControl repeat{rounds - 1,
-                                      run.until ? run.until->operands() : protocol::Wait{}, 0, 0};
+    const protocol::RunControl repeat{
+        rounds - 1, run.until ? run.until->operands() : protocol::Wait{}, 0, 0, 0};
     add_patches(packets, control(), &repeat, offsetof(protocol::RunControl, abort));
   }
   if (packets.empty()) {
     return {};
   }
-  packets.push_back(make_fork(start(), false, abi::kLast));
+  packets.push_back(launcher(abi::kLast));
   Block block =
       device_->host_pool.allocate((packets.size() + protocol::kStrandOverrun) * sizeof(Slot));
   for (std::size_t index = 0; index < packets.size(); ++index) {

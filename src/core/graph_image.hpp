@@ -28,7 +28,8 @@ class GraphImage {
   GraphImage& operator=(const GraphImage&) = delete;
   ~GraphImage();
 
-  [[nodiscard]] const Slot* start() const { return slots_ + start_; }
+  /// The packet that starts a run.
+  [[nodiscard]] Packet launcher(u8 flags = 0) const;
   [[nodiscard]] protocol::Wait end_of(u64 run) const;
   /// Whether the slot is one of its own, or starts a lane that its kernels submit to.
   [[nodiscard]] bool contains(const void* slot) const;
@@ -82,6 +83,7 @@ class GraphImage {
     bool plain = true;  ///< It was given no queue.
   };
 
+  [[nodiscard]] const Slot* start() const { return slots_ + start_; }
   [[nodiscard]] protocol::RunControl* control() const { return memory_.as<protocol::RunControl>(); }
 
   void admit(std::size_t lanes, u64 width);

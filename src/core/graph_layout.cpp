@@ -158,7 +158,7 @@ class GraphImage::Builder {
       wait.abort = &image_.control()->abort;
       write_slot(output_[first], make_packet(Op::wait, wait), 0);
       write_slot(output_[first + 1],
-                 make_packet(Op::close, protocol::Close{image_.slots_ + next_ + 1}), 1);
+                 make_packet(Op::close, protocol::Close{image_.slots_ + next_ + 1, 0, {}}), 1);
       const protocol::LaneSetup setup{image_.slots_ + first,
                                       nullptr,
                                       nullptr,
@@ -238,46 +238,44 @@ void GraphImage::describe_lane(const std::vector<Stitch>& lane, const u64* progr
   }
 }
 
-/// The slots are the end of a round, the fork that each lane closes into, the strand that starts a
-/// round, and the lanes. The words are the arrivals at the end, and each lane's progress.
+/// The slots are the strand that starts a round, the lanes' openings, and the lanes. The words are
+/// each lane's progress.
 void GraphImage::lay_out_woven(const std::vector<std::vector<Stitch>>& weave) {
-  constexpr u32 kEnd = 0;
-  constexpr u32 kJoin = 1;
   const auto lanes = static_cast<u32>(weave.size());
-  const std::vector<u64> zeros(lanes);
-  u32 next =
-      kJoin + 1 + (lanes + protocol::Patch::kMaxWords - 1) / protocol::Patch::kMaxWords + lanes;
+  u32 next = 1 + slots_for(lanes * sizeof(protocol::Open));
   u32 slots = next;
   for (const std::vector<Stitch>& lane : weave) {
     slots += lane.size() + 1;
   }
-  Staging staging(*this, 1 + lanes, slots);
-  u64* progress = staging.device_words() + 1;
-  start_ = kJoin + 1;
+  Staging staging(*this, lanes, slots);
+  u64* progress = staging.device_words();
+  write_slot(staging.slots()[0], launcher(abi::kLast), 0);
 
-  std::vector<Packet> head{
-      make_packet(Op::repeat, protocol::Loop{control(), start()}),
-      make_packet(Op::fork, Fork{slots_, staging.device_words(), 1, 0, {{kEnd, lanes}}},
-                  abi::kLast)};
-  add_patches(head, progress, zeros.data(), lanes * sizeof(u64));
+  auto* openings = reinterpret_cast<protocol::Open*>(staging.slots() + 1);
   std::vector<Packet> packets;
   for (u32 lane = 0; lane < lanes; ++lane) {
     const protocol::LaneSetup setup{
         slots_ + next, nullptr, progress + lane,           nullptr,
         nullptr,       ~0U,     protocol::LaneKind::woven, protocol::kStrandPriority,
         false};
-    head.push_back(make_packet(Op::open, protocol::Open{setup, 0, lanes_[lane]},
-                               lane + 1 == lanes ? abi::kLast : 0));
+    new (openings + lane) protocol::Open{setup, 0, lanes_[lane]};
     describe_lane(weave[lane], progress, next, packets);
-    packets.push_back(make_packet(Op::close, protocol::Close{slots_ + kJoin}));
+    packets.push_back(
+        make_packet(Op::close, protocol::Close{nullptr, lanes, {control(), start()}}));
     for (const Packet& packet : packets) {
       write_slot(staging.slots()[next++], packet, 0);
     }
   }
-  for (std::size_t slot = 0; slot < head.size(); ++slot) {
-    write_slot(staging.slots()[slot], head[slot], 0);
-  }
   staging.upload();
+}
+
+Packet GraphImage::launcher(u8 flags) const {
+  if (!woven_) {
+    return make_fork(start(), false, flags);
+  }
+  const protocol::Fabric fabric{reinterpret_cast<const protocol::Open*>(slots_ + 1),
+                                static_cast<u32>(lanes_.size())};
+  return make_packet(Op::weave, fabric, flags);
 }
 
 }  // namespace ringlane::detail

@@ -20,8 +20,8 @@ class Loom {
   Loom(const GraphState& graph, const GraphShape& shape, u32 max_lanes)
       : graph_(graph), shape_(shape), executor_(graph.device().shape), nodes_(shape.source()) {
     find_levels();
-    assign_lanes(max_lanes);
     list_predecessors();
+    assign_lanes(max_lanes);
   }
 
   [[nodiscard]] bool is_chain() const { return widest_ <= 1; }
@@ -43,13 +43,12 @@ class Loom {
   }
 
  private:
-  static constexpr u32 kNoLane = ~0U;
-
   struct Node {
     u32 level = 0;
-    u32 lane = kNoLane;
-    u32 end = 0;    // The position in its lane after its bundle.
-    u32 teams = 0;  // How many like it fit on a worker side by side.
+    u32 lane = 0;
+    u32 ends_path = 0;  // Counted from 1. 0 once a successor has continued it.
+    u32 end = 0;        // The position in its lane after its bundle.
+    u32 teams = 0;      // How many like it fit on a worker side by side.
     u64 form = 0;
   };
 
@@ -62,6 +61,9 @@ class Loom {
     return std::get<KernelWork>(*graph_.nodes()[node]);
   }
   [[nodiscard]] u64 form_of(u32 node) const { return nodes_[node].form; }
+  [[nodiscard]] std::span<const u32> predecessors_of(u32 node) const {
+    return std::span(predecessors_).subspan(offsets_[node], offsets_[node + 1] - offsets_[node]);
+  }
 
   /// GraphShape::order is breadth first, and so already by level.
   void find_levels() {
@@ -97,7 +99,8 @@ class Loom {
     }
   }
 
-  /// Each node hands its path, and so its lane, on to the first of its successors that has none.
+  /// Each node continues the latest path that ends at one of its predecessors. Edges then mostly
+  /// lead from earlier paths to later ones, and the longest chain does not cross the lanes twice.
   void assign_lanes(u32 max_lanes) {
     const u32 paths_per_lane = (widest_ + max_lanes - 1) / max_lanes;
     const u32 lanes = (widest_ + paths_per_lane - 1) / paths_per_lane;
@@ -106,17 +109,15 @@ class Loom {
       if (node >= nodes_.size()) {
         continue;
       }
+      Node* latest = nullptr;
+      for (const u32 predecessor : predecessors_of(node)) {
+        if (nodes_[predecessor].ends_path > (latest != nullptr ? latest->ends_path : 0)) {
+          latest = &nodes_[predecessor];
+        }
+      }
       Node& own = nodes_[node];
-      if (own.lane == kNoLane) {
-        own.lane = paths++ / paths_per_lane % lanes;
-      }
-      const std::span<const u32> successors = shape_.successors(node);
-      const auto heir = std::ranges::find_if(successors, [&](u32 successor) {
-        return successor < nodes_.size() && nodes_[successor].lane == kNoLane;
-      });
-      if (heir != successors.end()) {
-        nodes_[*heir].lane = own.lane;
-      }
+      own.lane = latest != nullptr ? latest->lane : paths / paths_per_lane % lanes;
+      own.ends_path = latest != nullptr ? std::exchange(latest->ends_path, 0) : ++paths;
     }
     lanes_.resize(lanes);
     for (std::vector<Stitch>& lane : lanes_) {
@@ -139,8 +140,9 @@ class Loom {
 
   [[nodiscard]] u32 teams_for(const Packet& packet) const {
     const u64 warps = (packet.threads + kWarp - 1) / kWarp;
-    const u64 bytes = (packet.shared_units * abi::kSharedUnitBytes + executor_.shared_alignment - 1) /
-                      executor_.shared_alignment * executor_.shared_alignment;
+    const u64 bytes =
+        (packet.shared_units * abi::kSharedUnitBytes + executor_.shared_alignment - 1) /
+        executor_.shared_alignment * executor_.shared_alignment;
     return std::min({(executor_.warps - kWatchingWarps) / warps, u64{executor_.blocks},
                      executor_.shared_bytes / std::max<u64>(bytes, 1)});
   }
@@ -157,8 +159,8 @@ class Loom {
 
     u32 needed = 0;  // A bit for each lane that must come further.
     for (const u32 node : nodes) {
-      for (u32 edge = offsets_[node]; edge < offsets_[node + 1]; ++edge) {
-        const Node& predecessor = nodes_[predecessors_[edge]];
+      for (const u32 earlier : predecessors_of(node)) {
+        const Node& predecessor = nodes_[earlier];
         if (predecessor.lane != head.lane && predecessor.end > progress.awaited[predecessor.lane]) {
           progress.awaited[predecessor.lane] = predecessor.end;
           needed |= 1U << predecessor.lane;

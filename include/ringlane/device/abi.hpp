@@ -11,7 +11,7 @@ using u32 = unsigned int;
 using u64 = unsigned long;  // std::uint64_t on every system that ringlane supports.
 static_assert(sizeof(u64) == 8);
 
-enum class Op : u8 { nothing, kernel, wait, update, store, fork, repeat, call, open, close };
+enum class Op : u8 { nothing, kernel, wait, update, store, fork, repeat, call, open, close, weave };
 
 // Packet::flags.
 inline constexpr u8 kReleaseDevice = 1;

@@ -66,6 +66,7 @@ struct RunControl {
   Wait until;       // No condition if its word is null.
   u64 abort;        // The host writes it.
   u64 runs_ended;
+  u64 lanes_ended;  // Of a woven graph's round.
 };
 
 /// Op::repeat: ends a round of a graph, and starts the next or ends the run.
@@ -126,9 +127,17 @@ struct Open {
   u32 lane;
 };
 
+/// Op::weave: starts a round of a woven graph, by opening all its lanes at once.
+struct Fabric {
+  const Open* lanes;
+  u32 count;
+};
+
 /// Op::close: takes the lane that holds the packet out of service.
 struct Close {
   const Slot* next;  // A strand to go on with, or null.
+  u32 woven_lanes;   // If not 0, the last of this many to close ends the round of `loop`.
+  Loop loop;
 };
 
 }  // namespace ringlane::protocol

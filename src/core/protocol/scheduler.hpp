@@ -313,9 +313,6 @@ class Scheduler {
       done += ran;
       return ran == 0 || course_.detached() ? Next::fetch : Next::packet;
     }
-    if (op == Op::open && !course_.is_lane() && !course_.poisoned()) {
-      return open_lanes(done, count);
-    }
     if (op == Op::wait) {
       if (const Next next = await(done); next != Next::packet) {
         return next;
@@ -380,14 +377,17 @@ class Scheduler {
       case Op::call:
         return call(operands<Call>(packet));
       case Op::open:
-        open(packet, 1);
-        return Next::packet;
-      case Op::close: {
-        const Slot* next = operands<Close>(packet).next;
-        successor_ = next == nullptr ? 0 : strand_work(next, course_.poisoned());
+        open(&operands<Open>(packet), 1);
+        return ends_strand(packet) ? Next::leave : Next::packet;
+      case Op::weave:
+        weave(operands<Fabric>(packet));
+        return ends_strand(packet) ? Next::leave : Next::packet;
+      case Op::close:
         course_.vacate(packet + 1);
+        successor_ = machine_.once([&] {  //
+          return follow(operands<Close>(packet), course_.poisoned());
+        });
         return Next::leave;
-      }
       default:
         return Next::packet;
     }
@@ -397,24 +397,22 @@ class Scheduler {
     return !course_.is_lane() && (machine_.staged(packet).flags & kLast) != 0;
   }
 
-  RINGLANE_DEVICE void open(u32 first, u32 count) {
+  RINGLANE_DEVICE void open(const Open* lanes, u32 count) {
     const u64 now_ns = machine_.now();
     machine_.each((1U << count) - 1, [&](u32 index) {
-      open_lane(machine_.state(), operands<Open>(first + index), now_ns);
+      open_lane(machine_.state(), lanes[index], now_ns);
       return true;
     });
     machine_.wake_peer();
   }
 
-  /// A strand opens a row of lanes side by side.
-  RINGLANE_DEVICE Next open_lanes(u32& done, u32 count) {
-    const u32 first = done++;
-    while (!ends_strand(done - 1) && done < count && done - first < kGroupLanes - 1 &&
-           machine_.staged(done).op == Op::open) {
-      ++done;
-    }
-    open(first, done - first);
-    return ends_strand(done - 1) ? Next::leave : Next::packet;
+  RINGLANE_DEVICE void weave(const Fabric& fabric) {
+    // Each lane's offer releases all of these.
+    machine_.each((1U << fabric.count) - 1, [&](u32 index) {
+      store<Order::relaxed>(fabric.lanes[index].setup.device_done, 0);
+      return true;
+    });
+    open(fabric.lanes, fabric.count);
   }
 
   /// At the end of a strand, the worker keeps one of the strands that can now start for itself.

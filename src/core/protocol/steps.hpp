@@ -111,6 +111,20 @@ RINGLANE_DEVICE Work end_round(const Loop& loop, bool poisoned) {
   return 0;
 }
 
+/// Returns what to go on with, or 0, once a lane is vacant.
+RINGLANE_DEVICE Work follow(const Close& close, bool poisoned) {
+  if (close.woven_lanes == 0) {
+    return close.next == nullptr ? 0 : strand_work(close.next, poisoned);
+  }
+  u64* ended = &close.loop.control->lanes_ended;
+  // The last to arrive sees the work of all the others.
+  if (fetch_add<Order::acquire_release>(ended, 1) + 1 != close.woven_lanes) {
+    return 0;
+  }
+  store<Order::relaxed>(ended, 0);  // Relaxed: the next round starts after this.
+  return end_round(close.loop, poisoned);
+}
+
 // Lanes.
 
 RINGLANE_DEVICE void open_lane(State& state, const Open& open, u64 now_ns) {
