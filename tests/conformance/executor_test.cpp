@@ -147,21 +147,40 @@ TEST_P(Executor, FinishesTasksThatOutlastALease) {
   EXPECT_EQ(read_words(state), Words(8, value));
 }
 
-// Each team has several blocks, and meets between them only if the task has shared memory.
-TEST_P(Executor, CutsShortBatchesInWhichFewTasksHaveSharedMemory) {
+// Teams meet between their blocks only if the task has shared memory, and one team alone runs a
+// stretch of one-block tasks. The host waits after bursts of every length, the last of them long.
+TEST_P(Executor, KeepsOrderThroughBurstsAndBatchesOfChangingShapes) {
   RINGLANE_REQUIRE(resident_kernels);
-  constexpr u64 kBlocks = 6;
-  constexpr u64 kThreads = 256;
-  const Kernel step = kernel("advance");
+  constexpr u64 kThreads = 64;
+  constexpr u64 kMaxBlocks = 30;
+  const Kernel blend = kernel("blend");
   const Queue queue = ordered();
-  const Buffer state = words(kBlocks * kThreads);
-  const u64 rounds = sized(4'000, 400'000);
+  const std::array buffers{words(kMaxBlocks * kThreads), words(kMaxBlocks * kThreads)};
+  std::array expected{Words(kMaxBlocks * kThreads), Words(kMaxBlocks * kThreads)};
+  std::mt19937 random(7);
+  u64 blocks = 1;
+  u64 next_wait = 1;
+  const u64 rounds = sized(6'000, 400'000);
   for (u64 round = 0; round < rounds; ++round) {
+    if (random() % 6 == 0) {
+      blocks = random() % 2 == 0 ? 1 : 1 + random() % kMaxBlocks;
+    }
     const unsigned shared_bytes = round % 40 == 0 ? 256 : 0;
-    queue.submit(step, {kBlocks, kThreads, shared_bytes, Path::resident}, state, round);
+    const u64 n = blocks * kThreads;
+    const u64 from = round % 2;
+    const Task task = queue.submit(blend, {blocks, kThreads, shared_bytes, Path::resident},
+                                   buffers[from], buffers[1 - from], n, round);
+    for (u64 i = 0; i < n; ++i) {
+      expected[1 - from][i] = expected[1 - from][i] * 31 + expected[from][n - 1 - i] + round;
+    }
+    if (round == next_wait && round < 2'000) {
+      task.wait(kPatience);
+      next_wait += 1 + round / 50;
+    }
   }
   queue.wait(kPatience);
-  EXPECT_EQ(read_words(state), Words(kBlocks * kThreads, after_steps(rounds)));
+  EXPECT_EQ(read_words(buffers[0]), expected[0]);
+  EXPECT_EQ(read_words(buffers[1]), expected[1]);
 }
 
 TEST_P(Executor, NeverParksWhenDedicated) {

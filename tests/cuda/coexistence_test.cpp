@@ -210,6 +210,28 @@ TEST_F(Coexistence, NativeTasksTakeTheirTurn) {
   }
 }
 
+// The large ones are reported through a second stream, and the small ones must not overtake them.
+TEST_F(Coexistence, LargeAndSmallLaunchesEndInOrder) {
+  constexpr int kCount = 1 << 24;
+  constexpr int kTasks = 200;
+  const Device device = open_gpu();
+  const Kernel add = basics(device).kernel("add");
+  const Queue queue = device.make_queue();
+  const Buffer values = zeros(device, kCount);
+  std::vector<Task> tasks;
+  for (int task = 0; task < kTasks; ++task) {
+    const int grid = task % 5 < 3 ? kCount / 256 : 1;
+    tasks.push_back(queue.submit(add, {grid, 256, 0, Path::launch}, values, 1, kCount));
+  }
+  for (int task = 1; task < kTasks; task += 2) {
+    tasks[task].wait(kHang);
+    EXPECT_TRUE(tasks[task - 1].done()) << task;
+  }
+  const std::vector<int> result = contents(values);
+  EXPECT_EQ(result.front(), kTasks);
+  EXPECT_EQ(result.back(), kTasks * 3 / 5);
+}
+
 TEST_F(Coexistence, TheCallingThreadKeepsItsContext) {
   std::thread([] {
     const Device device = open_gpu();

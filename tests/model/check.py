@@ -24,7 +24,7 @@ class Case(NamedTuple):
 # Searches for failed assertions and deadlocks.
 SAFETY = {
     "cuda": [
-        Case("OPENED", 1, "STAMP_FENCE PARK_EXCHANGE ACTIVITY_MUTEX PROBE_ACQUIRE"),
+        Case("OPENED", 1, "WRITTEN PARK_EXCHANGE ACTIVITY_MUTEX PROBE_ACQUIRE"),
         Case("OPENED", 2, "STIRRING QUIET_BUSY QUIET_SPELLS BUSY_RELEASE"),
         Case("PARKED", 2, "CHECK_EXCHANGE CLAIM YIELD_OFFER"),
         Case("ORDERED"),
@@ -35,7 +35,7 @@ SAFETY = {
         Case("PULSE", 2, large=True),
     ],
     "cpu": [
-        Case("OPENED", 1, "STAMP_FENCE TICKET_FIRST FUTEX_TICKET RING_LAST"),
+        Case("OPENED", 1, "WRITTEN TICKET_FIRST FUTEX_TICKET RING_LAST"),
         Case("PULSE", 1, "REST_OFFERS"),
         Case("OPENED", 2, large=True),
         Case("UNORDERED", 2, large=True),
@@ -45,7 +45,7 @@ SAFETY = {
         Case("DEDICATED", needs="RECALL LOOK_AGAIN"),
     ],
     "withdraw": [Case("BATCHES", needs="REOPEN_FENCE SPOIL_FENCE SETTLE DETACH_COUNT")],
-    "gate": [Case("SEQUENCE", needs="MARK AWAIT IN_ORDER OWN_ARENA")],
+    "gate": [Case("SEQUENCE", needs="MARK AWAIT IN_ORDER WHOLE_ROWS")],
 }
 # Searches for polling that never ends, with --full. The other models do not poll.
 CYCLES = {

@@ -6,7 +6,7 @@
 #define MARK 1       // Steward::shut_gate marks the gate before it reads `started`,
 #define AWAIT 2      // and pass_gate() waits for the mark to go.
 #define IN_ORDER 3   // A multiprocessor performs tell() before a later hear().
-#define OWN_ARENA 4  // Row::run() meets between blocks only if its own task uses the arena.
+#define WHOLE_ROWS 4 // A warp that has seen the mark stays in its row.
 
 #include "choices.pml"
 
@@ -18,7 +18,7 @@
 #define min(a, b) (a < b -> a : b)
 
 byte started = 1, gate = OPEN;  // Of the Cabin.
-byte uses_arena;                // A bit for each task. All have several blocks for the team.
+byte one_block;                 // A bit for each task: a row that it starts meets at the team's barrier.
 byte reported = TASKS;
 byte ran[WARPS];
 
@@ -44,37 +44,36 @@ inline approach_gate() {
 
 // run_sequence()
 proctype warp(byte id) {
-  byte at, stop, arenas, heard, seen;
+  byte at, stop, heard, seen;
+  mtype between;
   do
   :: stop = min(at + LOOKED_UP, TASKS);  // run_row()
-     arenas = uses_arena & ((1 << stop) - (1 << at));
+     between = (one_block & (1 << at) -> team : span);
      do
-     :: if  // Row::run()
-        :: (kept(OWN_ARENA) -> arenas & (1 << at) : arenas) -> meet(team)
-        :: else
-        fi;
-        at++;
-        meet(span);
+     :: at++;  // run_tasks()
+        meet(between);
         approach_gate();
         if
-        :: at >= min(heard, stop) -> break
+        :: at >= min(heard, stop) ->
+           if
+           :: at == TASKS -> goto over
+           :: else
+           fi;
+           approach_gate();  // pass_gate()
+           if
+           :: heard == SHUTTING && kept(AWAIT) -> atomic { gate != SHUTTING -> heard = gate }
+           :: else
+           fi;
+           if
+           :: heard <= at -> goto over
+           :: heard > at && (at == stop || !kept(WHOLE_ROWS)) -> break
+           :: else
+           fi
         :: else
         fi
-     od;
-     if
-     :: at == TASKS -> break
-     :: else
-     fi;
-     approach_gate();  // pass_gate()
-     if
-     :: heard == SHUTTING && kept(AWAIT) -> atomic { gate != SHUTTING -> heard = gate }
-     :: else
-     fi;
-     if
-     :: heard <= at -> break
-     :: else
-     fi
+     od
   od;
+over:
   ran[id] = at
 }
 
@@ -89,7 +88,7 @@ init {
   byte id;
   atomic {
     choose();
-    select(uses_arena : 0 .. (1 << TASKS) - 1);
+    select(one_block : 0 .. (1 << TASKS) - 1);
     for (id : 0 .. WARPS - 1) { run warp(id) }
     run steward()
   }

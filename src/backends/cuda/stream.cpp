@@ -140,7 +140,8 @@ class LaunchStream final : public detail::Stream {
   void store(std::uint64_t* word, std::uint64_t value) override {
     const ContextScope scope(gpu_.context);
     // No report may overtake one that is still in the relay.
-    const bool relays = std::exchange(wants_relay_, false) || (relayed_ != nullptr && is_busy(relayed_));
+    const bool relays =
+        std::exchange(wants_relay_, false) || (relayed_ != nullptr && is_busy(relayed_));
     if (relays && !relay_) {
       relay_ = std::make_unique<Relay>(gpu_, priority_);
     }
@@ -201,7 +202,7 @@ class LaunchStream final : public detail::Stream {
   int priority_;
   StreamHandle stream_;
   std::unique_ptr<Relay> relay_;
-  bool wants_relay_ = false;  // For the report of the last launch.
+  bool wants_relay_ = false;    // For the report of the last launch.
   CUstream relayed_ = nullptr;  // Its stream, if the last report went there.
   std::vector<void*> pointers_;
 };

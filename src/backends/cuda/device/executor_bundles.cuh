@@ -47,7 +47,8 @@ __device__ __noinline__ u32 report_bundles(u64* word, u64 position, u32 reported
     if (const u32 finished = progress & ~Cabin::kOver; finished != reported) {
       reported = finished;
       if (lane() == 0) {
-        asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(word), "l"(position + finished) : "memory");
+        asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(word), "l"(position + finished)
+                     : "memory");
       }
     }
   } while (__all_sync(kAllLanes, progress < Cabin::kOver && cycles() - start < kSpellCycles));

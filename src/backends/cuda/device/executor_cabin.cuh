@@ -13,13 +13,8 @@ using namespace protocol;
 inline constexpr u32 kWarp = 32;
 inline constexpr u32 kAllLanes = 0xffffffff;
 inline constexpr u32 kCrewThreads = kCrewWarps * kWarp;
-/// A slot is read in pieces of 16 bytes, one for each thread.
-inline constexpr u32 kSlotPieces = sizeof(Slot) / sizeof(uint4);
 inline constexpr u32 kPacketPieces = sizeof(Packet) / sizeof(uint4);
-inline constexpr u32 kWarpSlots = kWarp / kSlotPieces;
-/// What the crew stages with one read each. A batch is up to two of those.
-inline constexpr u32 kCrewSlots = kCrewWarps * kWarpSlots;
-inline constexpr u32 kMaxBatch = 2 * kCrewSlots;
+inline constexpr u32 kMaxBatch = 8 * kCrewWarps;
 inline constexpr u32 kBatchWords = (kMaxBatch + kWarp - 1) / kWarp;
 inline constexpr u32 kMaxArgumentBytes = 4096;
 static_assert(kMaxBatch <= kStrandOverrun);
@@ -38,7 +33,7 @@ struct Board {
 
 struct Instruction {
   enum class Kind : u32 {
-    fetch,     // Stage `slots` packets.
+    fetch,     // Stage packets from `position`.
     post,      // Put staged packets on the board.
     copy,      // Stage the packets on a gang's board.
     lone,      // Run the first staged kernel, which is one flat block.
@@ -51,7 +46,7 @@ struct Instruction {
   Kind kind;
   u32 first;
   u32 end;
-  u32 slots;       // fetch: at most kCrewSlots.
+  u32 slots;       // fetch: how many.
   u32 flags;       // Of the tasks that it runs.
   u32 warps;       // sequence, bundles: how many take part.
   u32 team_bytes;  // parallel: each team's share of the arena.
@@ -219,48 +214,6 @@ __device__ __forceinline__ void release_as(u8 flags) {
   } else if ((flags & kReleaseDevice) != 0) {
     fence_before<Order::release>();
   }
-}
-
-/// The calling warp stages up to kWarpSlots packets, from `first` on, with one read. Returns how
-/// many in a row were whole. The read acquires: the host wrote each stamp after what it submitted.
-__device__ __forceinline__ u32 stage(u64 position, u32 first, u32 count) {
-  const u32 packet = first + lane() / kSlotPieces;
-  const u32 piece = lane() % kSlotPieces;
-  bool whole = false;
-  if (lane() < count * kSlotPieces) {
-    const u64 at = position + packet;
-    const uint4* source = reinterpret_cast<const uint4*>(&cabin.setup.slots[at & cabin.setup.mask]);
-    uint4 words;
-    asm volatile("ld.acquire.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-                 : "l"(__cvta_generic_to_global(source + piece))
-                 : "memory");
-    // An even piece is the first half of a sector, and an odd one ends in the sector's stamp.
-    const bool has_stamp = piece % 2 != 0;
-    u32* target =
-        reinterpret_cast<u32*>(&cabin.staged[packet]) + piece / 2 * kSectorWords + piece % 2 * 4;
-    target[0] = words.x;
-    target[1] = words.y;
-    target[2] = words.z;
-    if (!has_stamp) {
-      target[3] = words.w;
-    }
-    whole = !has_stamp || words.w == static_cast<u32>(at + kFirstStamp);
-  }
-  return leading_lanes(whole) / kSlotPieces;
-}
-
-/// As stage(), for the steward: the crew reads up to kCrewSlots packets at once.
-__device__ __forceinline__ u32 stage_by_crew(u64 position, u32 first, u32 count) {
-  cabin.instruction.kind = Instruction::Kind::fetch;
-  cabin.instruction.position = position;
-  cabin.instruction.first = first;
-  cabin.instruction.slots = count;
-  meet(kOrderBarrier, kWorkerThreads);
-  meet(kOrderBarrier, kWorkerThreads);
-  const u32 whole = lane() < kCrewWarps ? cabin.whole[lane()] : 0;
-  const u32 full_warps = leading_lanes(whole == kWarpSlots);
-  return full_warps * kWarpSlots + __shfl_sync(kAllLanes, whole, full_warps);
 }
 
 __device__ __forceinline__ PacketTimes& times_of(u32 packet) {

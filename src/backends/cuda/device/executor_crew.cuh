@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/device/executor_bundles.cuh"
+#include "backends/cuda/device/executor_fetch.cuh"
 #include "backends/cuda/device/executor_sequence.cuh"
 
 namespace ringlane::cuda {
@@ -56,18 +57,6 @@ __device__ __forceinline__ void run_parallel() {
       cabin.tickets[seat.team] = ticket;
     }
     meet(seat.team + 1, seat.team_threads);
-  }
-}
-
-__device__ __forceinline__ void fetch_share() {
-  const Instruction& order = cabin.instruction;
-  const u32 warp = threadIdx.x / kWarp;
-  const u32 skipped = warp * kWarpSlots;
-  const u32 whole = skipped < order.slots
-                        ? stage(order.position, order.first + skipped, order.slots - skipped)
-                        : 0;
-  if (lane() == 0) {
-    cabin.whole[warp] = whole;
   }
 }
 

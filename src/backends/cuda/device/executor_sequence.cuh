@@ -6,12 +6,12 @@
 namespace ringlane::cuda {
 
 /// Every instruction between two tasks adds to each, so the commonest cases get loops of their own.
-/// All but `general` are for plain tasks, which are flat, have their arguments in the packet, and
-/// are called by all lanes.
+/// All but `general` are for plain tasks, which have their arguments in the packet and are called
+/// by all lanes.
 enum class Round : u8 {
   general,
-  blocks,
-  one_block,  // The span is one team, and each task one block.
+  flat,
+  one_block,  // Only the first team takes part.
 };
 
 /// What a team's first call of a task needs.
@@ -31,23 +31,30 @@ class Row {
     const Header shape(first);
     const u32 mine = min(first + lane(), order.end - 1);
     const Header header(mine);
-    grids_ = kPlain ? cabin.staged[mine].grid_x : blocks_of(cabin.staged[mine]);
+    grids_ = kRound == Round::flat ? cabin.staged[mine].grid_x : blocks_of(cabin.staged[mine]);
     // Small amounts of shared memory limit nothing, so they all count as the same.
     const u32 small_bytes = cabin.arena_bytes / kMaxTeams & ~(kArenaAlignment - 1);
     const u32 team_bytes = max(team_bytes_of(cabin.staged[first]), small_bytes);
+    const u32 single = __ballot_sync(kAllLanes, grids_ == 1 && first + lane() < order.end);
+    // Four one-block tasks together are worth a row of their own.
+    const bool gives_way = single % 2 == 0 && (single >> lane() & 0xfU) == 0xfU && order.gang == 1;
     const bool fits = (max(team_bytes_of(cabin.staged[mine]), small_bytes) == team_bytes) &
-                      (kRound != Round::one_block || grids_ == 1);
+                      (kRound == Round::one_block ? grids_ == 1 : !gives_way);
     stop_ = min(first + leading_lanes(fits & header.has_block_of(shape)), order.end);
     // The constant cache serves one address at a time, so lanes past the stop ask for no others.
     entries_ = ringlane_entries[mine < stop_ ? header.entry() : shape.entry()];
     uses_arena_ = __ballot_sync(kAllLanes, mine < stop_ && header.uses_arena());
     seat_ = seat_for(cabin.staged[first], order.warps, team_bytes);
-    first_block_ = seat_.team < seat_.teams ? order.rank + order.gang * seat_.team : ~0U;
+    // A gang's owner has other duties, so it comes last, where there may be a block less.
+    const u32 turn = order.gang - 1 - order.rank;
+    first_block_ = seat_.team < seat_.teams ? turn + order.gang * seat_.team : ~0U;
     stride_ = order.gang * seat_.teams;
   }
 
   /// One past its last staged packet.
   __device__ __forceinline__ u32 stop() const { return stop_; }
+
+  __device__ __forceinline__ const Seat& seat() const { return seat_; }
 
   /// For staged packet `at`, which is number `task` of the row.
   __device__ __forceinline__ Job job(u32 at, u32 task) const {
@@ -96,7 +103,8 @@ class Row {
     if (kPlain || block < packet.grid_x) {
       return {block, 0};
     }
-    const u32 row = block < kExactDividends ? quotient(block, packet.grid_x) : block / packet.grid_x;
+    const u32 row =
+        block < kExactDividends ? quotient(block, packet.grid_x) : block / packet.grid_x;
     const u32 x = block - row * packet.grid_x;
     return {x, row < packet.grid_y ? row : row % packet.grid_y | row / packet.grid_y << 16U};
   }
@@ -105,37 +113,57 @@ class Row {
   u32 stop_;
   Entry entries_;
   u32 grids_;
-  /// A bit for each task. A gate that shuts can make some warps of a team start a new row and not
-  /// others, so only a task's own bit is sure to be the same in all.
-  u32 uses_arena_;
+  u32 uses_arena_;  // A bit for each task.
   u32 first_block_;
   u32 stride_;
 };
 
-/// Runs the row that starts at staged packet `at`, and returns whether the sequence goes on.
+/// Runs the row from staged packet `at`, among `threads` that meet at `barrier`. Returns whether
+/// the sequence goes on. All of them leave a row at the same packet, and so agree on the next.
 template <Round kRound>
-__device__ __forceinline__ bool run_row(u32& at) {
-  const u32 span = cabin.instruction.warps * kWarp;
-  const u32 end = cabin.instruction.end;
-  const Row<kRound> row(at);
+__device__ __forceinline__ bool run_tasks(const Row<kRound>& row, u32& at, u32 barrier,
+                                          u32 threads) {
   const LoopFlag tells(threadIdx.x == 0);
   const LoopFlag takes_times(threadIdx.x == 0 && cabin.setup.times != nullptr);
   u32 task = 0;
   Job job = row.job(at, task);
-  u32 gate = Cabin::kOpen;
-  do {
+  while (true) {
     row.run(job, at, task);
     job = row.job(++at, ++task);
-    meet_together(kSpanBarrier, span);
-    gate = approach_gate(at + 1);
+    meet_together(barrier, threads);
+    const u32 gate = approach_gate(at + 1);
     if (takes_times.at(at)) {
       cabin.starts_ns[at] = global_time();
     }
     if (tells.at(at)) {
       tell(&cabin.finished, at);
     }
-  } while (at < min(gate, row.stop()));
-  return at < end && pass_gate(at, at + 1);
+    if (at >= min(gate, row.stop())) [[unlikely]] {
+      const bool go_on = at < cabin.instruction.end && pass_gate(at, at + 1);
+      if (!go_on || at == row.stop()) {
+        return go_on;
+      }
+    }
+  }
+}
+
+template <Round kRound>
+__device__ __forceinline__ bool run_row(u32& at) {
+  const u32 span = cabin.instruction.warps * kWarp;
+  const Row<kRound> row(at);
+  if constexpr (kRound != Round::one_block) {
+    return run_tasks(row, at, kSpanBarrier, span);
+  } else {
+    // The other teams sleep through the row, and leave the issue slots to this one.
+    bool go_on = true;
+    if (row.seat().team == 0) {
+      go_on = run_tasks(row, at, 1, row.seat().team_threads);
+    } else {
+      at = row.stop();
+    }
+    __syncwarp();
+    return meet_and_agree(kSpanBarrier, span, go_on);
+  }
 }
 
 /// A worker's part in its gang's barrier before staged packet `next`. One warp performs it.
@@ -162,10 +190,7 @@ class Rendezvous {
   /// Returns whether to go on. After the last task, only the owner needs to know that all arrived.
   __device__ __forceinline__ bool await() const {
     // A poll that leaves sooner only holds up the others' arrivals.
-#ifndef XDELAY
-#define XDELAY 250
-#endif
-    constexpr u32 kArrivalCycles = XDELAY;
+    constexpr u32 kArrivalCycles = 128;
     idle_until(arrived_at_, kArrivalCycles);
     u64 arrivals = 0;
     while ((more_ || owns_) && static_cast<u32>(arrivals) < everyone_) {
@@ -220,8 +245,6 @@ __device__ __forceinline__ bool run_row_in_gang(u32& at) {
   return go_on;
 }
 
-/// The steward joins only a sequence of one task, and so does without the quicker loops.
-template <bool kQuick = true>
 __device__ __forceinline__ void run_sequence() {
   const Instruction& order = cabin.instruction;
   if (threadIdx.x >= order.warps * kWarp) {
@@ -233,16 +256,15 @@ __device__ __forceinline__ void run_sequence() {
   }
   for (bool go_on = true; go_on;) {
     const Packet& packet = cabin.staged[at];
-    const bool plain = kQuick && (packet.flags & (kFlat | kLargeArguments)) == kFlat &&
+    const bool plain = (packet.flags & kLargeArguments) == 0 &&
                        (packet.threads % kWarp == 0 || (packet.flags & kIdleLanes) != 0);
+    const bool flat = plain && (packet.flags & kFlat) != 0;
     if (order.gang > 1) {
-      go_on = plain ? run_row_in_gang<Round::blocks>(at) : run_row_in_gang<Round::general>(at);
-    } else if (!plain) {
-      go_on = run_row<Round::general>(at);
-    } else if (packet.grid_x == 1 && warps_of(packet) == order.warps) {
+      go_on = flat ? run_row_in_gang<Round::flat>(at) : run_row_in_gang<Round::general>(at);
+    } else if (plain && blocks_of(packet) == 1) {
       go_on = run_row<Round::one_block>(at);
     } else {
-      go_on = run_row<Round::blocks>(at);
+      go_on = flat ? run_row<Round::flat>(at) : run_row<Round::general>(at);
     }
   }
   // From the warp that has told of each end.

@@ -1,7 +1,9 @@
-// The steward's loop for tasks that come singly or in bursts. A lone warp issues an instruction only
-// every five cycles or so, and the scheduler's way round takes a thousand: longer than PCIe does.
+// The steward's loop for tasks that come singly or in bursts. A lone warp issues an instruction
+// only every five cycles or so, and the scheduler's way round takes a thousand: longer than PCIe
+// does.
 #pragma once
 
+#include "backends/cuda/device/executor_fetch.cuh"
 #include "backends/cuda/device/executor_lease.cuh"
 #include "backends/cuda/device/executor_plan.cuh"
 
@@ -100,9 +102,9 @@ __device__ __forceinline__ u32 next_lap_ns(const Term& term) {
   return __shfl_sync(kAllLanes, idle != 0 && 2 * count_bits(busy) <= gridDim.x ? lap_ns : 0, 0);
 }
 
-/// Polls a queue's ring from `position`, and runs and reports its lone tasks and its bursts. Returns
-/// with anything else that comes, or when a lap ends after `total_ns` or there can be no other. Out
-/// of line, so that it has the registers to itself.
+/// Polls a queue's ring from `position`, and runs and reports its lone tasks and its bursts.
+/// Returns with anything else that comes, or when a lap ends after `total_ns` or there can be no
+/// other. Out of line, so that it has the registers to itself.
 ///
 /// It expects each burst to be as long as the last, and reads one slot more to see that it is.
 __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns, u32 total_ns) {
@@ -129,14 +131,14 @@ __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns
   Sprint sprint{};
   do {
     sprint.staged =
-        burst < kWarpSlots ? stage(position, 0, burst + 1) : stage_by_crew(position, 0, burst + 1);
+        burst < kWarpSlots ? stage(position, 0, burst + 1) : stage_by_crew(position, burst + 1);
     if (sprint.staged != burst) {
       misses += sprint.staged < burst ? 1 : 0;
       if (sprint.staged == 0) {
         continue;
       }
       // The host may be half way through, and one more read costs less than a second round.
-      sprint.staged = stage_by_crew(position, 0, kBurstSlots);
+      sprint.staged = stage_by_crew(position, kBurstSlots);
       burst = max(sprint.staged % kBurstSlots, 1U);
       if (sprint.staged != burst) {
         break;

@@ -19,7 +19,7 @@ class Steward : public Lockstep {
   /// Looking around costs a lane's holder about a quarter of a poll.
   static constexpr u64 kGlanceNs = kIdleLapNs;
   /// How long a lane is polled even though over half the workers are busy.
-  static constexpr u64 kPatienceNs = 50'000;
+  static constexpr u64 kPatienceNs = 200'000;
 
   __device__ __forceinline__ explicit Steward(const LeaseArguments& lease) : lease_(lease) {
     const u64 end_ns = lease.length_ns == 0 ? kNever : now() + lease.length_ns;
@@ -50,7 +50,7 @@ class Steward : public Lockstep {
   __device__ __forceinline__ void keep(LaneSetup& kept, const LaneSetup& setup) {
     __syncwarp();
     first([&] { kept = setup; });
-    backlog_ = setup.kind == LaneKind::woven;
+    backlog_ = setup.kind == LaneKind::woven ? kMaxBatch : 0;
   }
 
   /// Polls with a narrow read, which returns soonest. Once one comes back full, the crew reads a
@@ -60,16 +60,19 @@ class Steward : public Lockstep {
     const bool sprints = cabin.setup.host_done != nullptr && cabin.setup.times == nullptr &&
                          lease_.reread_packets == 0;
     const u32 narrow = sprints ? kBurstSlots : stamped ? kPollSlots : kWarpSlots;
+    const u32 slots = max(narrow, backlog_);
     u32 count = 0;
-    if (sprints && !backlog_) {
+    if (sprints && backlog_ == 0) {
       count = sprint_along(course);
     } else {
-      count = read(course, narrow);
+      count = read(course, slots);
       if (stamped && count != 0 && lease_.reread_packets != 0) {
-        count = min(count, read(course, narrow));
+        count = min(count, read(course, slots));
       }
     }
-    backlog_ = count >= narrow;
+    // Most strands are short, so they get half a batch.
+    const bool deep = course.is_lane() && count >= min(slots, kCrewSlots);
+    backlog_ = deep ? kMaxBatch : count >= narrow ? kCrewSlots : 0;
     return count;
   }
 
@@ -200,6 +203,8 @@ class Steward : public Lockstep {
   static constexpr u64 kOrderedBatchNs = 500'000;
   /// After this long, the rest of an unordered batch is left to other workers.
   static constexpr u64 kUnorderedBatchNs = 10'000;
+  /// After this long without progress, a woven lane gives its worker up.
+  static constexpr u64 kStallNs = 100'000;
   /// Each report costs a fence, so progress within a batch is reported only this often,
   static constexpr u32 kReportNs = 16'000;
   /// or this often in a gang, whose barrier that fence holds up,
@@ -232,25 +237,16 @@ class Steward : public Lockstep {
   }
 
   /// Out of line: it is rare, and a call to a kernel would crowd the steward's registers.
-  __device__ __noinline__ static void run_sequence_too() { run_sequence<false>(); }
+  __device__ __noinline__ static void run_sequence_too() { run_sequence(); }
 
-  /// Returns how many packets it has staged. Most strands are short, so they get half a batch.
-  __device__ __forceinline__ u32 read(const Course<Steward>& course, u32 narrow) const {
+  /// Returns how many packets it has staged.
+  __device__ __forceinline__ u32 read(const Course<Steward>& course, u32 slots) const {
     __syncwarp();
-    if (!backlog_) {
-      const u32 whole = stage(course.position_of(0), 0, narrow);
-      __syncwarp();
-      return course.is_stamped() ? whole : narrow;
-    }
-    u32 count = 0;
-    do {
-      const u32 whole = stage_by_crew(course.position_of(0), count, kCrewSlots);
-      if (course.is_stamped() && whole != kCrewSlots) {
-        return count + whole;
-      }
-      count += kCrewSlots;
-    } while (count < kMaxBatch && course.is_lane());
-    return count;
+    const u64 position = course.position_of(0);
+    const u32 whole =
+        slots <= kWarpSlots ? stage(position, 0, slots) : stage_by_crew(position, slots);
+    __syncwarp();
+    return course.is_stamped() ? whole : slots;
   }
 
   /// Returns how many packets the sprint has left staged.
@@ -492,7 +488,7 @@ class Steward : public Lockstep {
       reported_ns = progress != reported ? now_ns : reported_ns;
       reported = progress;
       // The lane that the crew waits for may need this very worker.
-      const bool stalled = now_ns - reported_ns > 2 * kPatienceNs &&
+      const bool stalled = now_ns - reported_ns > kStallNs &&
                            __shfl_sync(kAllLanes, hear(&cabin.started), 0) == reported;
       if (!course.detached() && (stalled || overdue(course, now_ns))) {
         shut_gate(course);
@@ -557,7 +553,7 @@ class Steward : public Lockstep {
   const LeaseArguments& lease_;
   u64 deadline_ns_ = 0;
   u64 refreshed_ns_ = 0;
-  bool backlog_ = false;
+  u32 backlog_ = 0;       // How many slots the next fetch reads, unless it polls.
   bool running_ = false;  // A sprint has started the staged packets.
 };
 
