@@ -33,7 +33,8 @@ void blend(const u64* in, u64* out, u64 salt) {
   }
 }
 
-std::vector<Step> generate(std::mt19937& engine) {
+/// A graph of `small` steps, which are one-block kernels alone, is woven on a GPU.
+std::vector<Step> generate(std::mt19937& engine, bool small) {
   // Copies and fills are rare, because each wipes out the evidence of earlier mistakes.
   constexpr std::array kRareKinds{Step::host, Step::host, Step::copy, Step::fill};
   std::vector<Step> steps(kSteps);
@@ -41,12 +42,13 @@ std::vector<Step> generate(std::mt19937& engine) {
   std::array<std::vector<std::size_t>, kBuffers> readers;
   for (std::size_t i = 0; i < kSteps; ++i) {
     Step& step = steps[i];
-    step.kind = engine() % 4 == 0 ? kRareKinds[engine() % kRareKinds.size()] : Step::kernel;
+    step.kind =
+        !small && engine() % 4 == 0 ? kRareKinds[engine() % kRareKinds.size()] : Step::kernel;
     const std::size_t choices = step.kind == Step::host ? kHostBuffers : kBuffers;
     step.in = engine() % choices;
     step.out = (step.in + 1 + engine() % (choices - 1)) % choices;
     step.salt = engine();
-    step.blocks = 1 + engine() % (engine() % 2 == 0 ? 2 : 200);
+    step.blocks = small ? 1 : 1 + engine() % (engine() % 2 == 0 ? 2 : 200);
     step.needs = std::exchange(readers[step.out], {});
     for (const std::size_t buffer : {step.in, step.out}) {
       if (writer[buffer]) {
@@ -65,7 +67,7 @@ class RandomWork : public Conformance {
   void for_each_seed(int times, const std::function<void()>& run) {
     for (unsigned seed = 0; seed < sized(8, 300) && !HasFailure(); ++seed) {
       engine_.seed(seed);
-      steps_ = generate(engine_);
+      steps_ = generate(engine_, small_);
       std::array<Words, kBuffers> expected;
       for (std::size_t i = 0; i < kBuffers; ++i) {
         expected[i].resize(kWords);
@@ -139,6 +141,7 @@ class RandomWork : public Conformance {
 
   std::mt19937 engine_;
   std::vector<Step> steps_;
+  bool small_ = false;
 
  private:
   void run_one_by_one(std::array<Words, kBuffers>& values) const {
@@ -240,6 +243,21 @@ TEST_P(RandomWork, RecordedAndRepeated) {
       }
     });
     queue.repeat(graph, {.max_rounds = 3}).wait(kPatience);
+  });
+}
+
+TEST_P(RandomWork, OfOneBlockKernelsRunAndThenRepeated) {
+  small_ = true;
+  for_each_seed(3, [&] {
+    Graph graph = device().make_graph();
+    for (const Step& step : steps_) {
+      const Node node = add(graph, step);
+      for (const std::size_t need : step.needs) {
+        graph.add_edge({static_cast<std::uint32_t>(need)}, node);
+      }
+    }
+    any_queue().submit(graph);
+    any_queue().repeat(graph, {.max_rounds = 2}).wait(kPatience);
   });
 }
 
