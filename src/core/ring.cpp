@@ -146,6 +146,9 @@ __attribute__((no_sanitize("thread"))) std::optional<abi::u16> Ring::entry_of(u6
 }
 
 void Ring::spoil(u64 position) {
+  if (position == 0) {  // Its spoilt stamp is what unwritten memory holds.
+    written_ = std::max<u64>(written_, 1);
+  }
   const u32 whole = stamp_of(position);
   const std::atomic_ref stamp(slot(position).sectors[kHeaderSector].stamp);
   for (u32 seen = whole; !stamp.compare_exchange_strong(seen, whole - 1); seen = whole) {

@@ -93,7 +93,11 @@ class LaunchStream final : public detail::Stream {
     const ContextScope scope(gpu_.context);
     // Streams share the GPU's few queues, where a relay that waits holds others up. That matters
     // little behind kernels that fill the GPU one after another.
-    wants_relay_ = grid.x * grid.y * grid.z >= gpu_.multiprocessors && is_busy(stream_.get());
+    const bool relays = grid.x * grid.y * grid.z >= gpu_.multiprocessors && is_busy(stream_.get());
+    if (relays && !relay_) {
+      relay_ = std::make_unique<Relay>(gpu_, priority_);
+    }
+    wants_relay_ = relays;
     CUresult result = CUDA_SUCCESS;
     if (launch.cooperative) [[unlikely]] {
       check_room(kernel.info, function, launch);
@@ -142,9 +146,6 @@ class LaunchStream final : public detail::Stream {
     // No report may overtake one that is still in the relay.
     const bool relays =
         std::exchange(wants_relay_, false) || (relayed_ != nullptr && is_busy(relayed_));
-    if (relays && !relay_) {
-      relay_ = std::make_unique<Relay>(gpu_, priority_);
-    }
     relayed_ = relays ? relay_->follow(stream_.get()) : nullptr;
     check(write_word(relays ? relayed_ : stream_.get(), word, value), kReportAction);
   }

@@ -20,7 +20,7 @@ namespace ringlane::protocol {
 ///     gather(bits)         what the calls of each() set in `bits`, each its own bit
 ///     setup(), keep(a, b)  room for a LaneSetup, and a = b
 ///     fetch(course), staged(i)  stages the packets that are there; how many. It may first run and
-///                          report lone kernels, and advance the course past them
+///                          report a few kernels, and advance the course past them
 ///     run(first, count, course)  runs staged kernels and reports them; how many packets
 ///     release(flags), tell_host(word, value), changed(word), call(node)
 ///     help()               joins another worker's grid, if asked to; whether it did

@@ -52,7 +52,7 @@ struct Instruction {
   u32 team_bytes;  // parallel: each team's share of the arena.
   u32 rank;        // sequence: this worker's place in the gang, whose owner is 0.
   u32 gang;        // sequence: how many workers run it.
-  Board* board;    // sequence: the owner's, if there is a gang.
+  Board* board;    // post, copy, sequence: the gang's owner's.
   u64 position;    // Of staged packet 0.
   u64 ready_ns;
 };
