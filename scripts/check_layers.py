@@ -15,7 +15,8 @@ STREAM = "include/ringlane/stream"
 HSA = "include/ringlane/hsa/"
 MPI = "include/ringlane/mpi"
 PUBLIC = [DEVICE, API, LINALG, STREAM]
-BACK_END = [DEVICE, API, "src/compile/", "src/core/", "src/core/protocol/", "src/backends/"]
+THREAD = "src/io/thread.hpp"
+BACK_END = [DEVICE, API, THREAD, "src/compile/", "src/core/", "src/core/protocol/", "src/backends/"]
 
 # Each part, and what it may include besides itself: other parts, single files, vendors' headers.
 # A file is in the part that has the longest start of its path. Other system headers are for all.
@@ -28,7 +29,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "src/core/protocol/": [DEVICE],  # It compiles for the GPU too.
     # Of the compilers, the core sees only what they make, and how they write a file whole.
     "src/core/": [
-        *(DEVICE, API, "src/core/protocol/"),
+        *(DEVICE, API, THREAD, "src/core/protocol/"),
         *("src/compile/image.hpp", "src/compile/files.hpp"),
     ],
     "src/backends/": [API, "src/core/"],
@@ -43,7 +44,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     STREAM: [API],
     "src/stream/": [DEVICE, API, STREAM, "src/io/"],
     HSA: ["<hsa/"],
-    "src/hsa/": [API, HSA, "<hsa/"],
+    "src/hsa/": [API, THREAD, HSA, "<hsa/"],
     MPI: [*PUBLIC, "<mpi"],
     "src/mpi/": [*PUBLIC, MPI, "src/io/", "<mpi"],
     "src/cli/": [*PUBLIC, "src/io/"],

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "hsa/status.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::hsa {
 namespace {
@@ -97,7 +98,7 @@ void CallbackThread::start(std::function<void()> body) {
   std::call_once(started_, [&] {
     const std::scoped_lock lock(mutex_);
     if (!stopping()) {
-      thread_ = std::thread([this, body = std::move(body)] {
+      thread_ = io::start_thread("HSA's callbacks", [this, body = std::move(body)] {
         current_callback_thread = this;
         body();
       });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "io/thread.hpp"
 #include "stream/support.hpp"
 
 namespace ringlane::stream::detail {
@@ -26,14 +27,15 @@ void write_words(const Buffer& target, std::span<const uint64_t> words) {
 }
 
 Emulator::Emulator(Setup setup)
-    : setup_(std::move(setup)), thread_([this](const std::stop_token& stop) {
+    : setup_(std::move(setup)),
+      thread_(io::start_thread<std::jthread>("the emulator", [this](const std::stop_token& stop) {
         try {
           run(stop);
         } catch (const Error&) {
           failure_ = std::current_exception();
         }
         finished_.store(true);
-      }) {}
+      })) {}
 
 void Emulator::power_off() {
   if (thread_.joinable()) {

@@ -9,6 +9,7 @@
 #include <ringlane/stream/sinks.hpp>
 
 #include "io/file.hpp"
+#include "io/thread.hpp"
 #include "stream/replies.hpp"
 
 namespace ringlane::stream {
@@ -38,17 +39,19 @@ Replier::Replier(const Device& device, std::string udp) : udp_(std::move(udp)) {
     return;  // The host sends each reply, and notes the time by its own clock.
   }
   compare_clocks(device);
-  timekeeper_ = std::jthread([this, device](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any never;
-    try {
-      while (!never.wait_for(lock, stop, kClockPeriod, [&] { return stop.stop_requested(); })) {
-        compare_clocks(device);
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device fails the stages too.
-    }
-  });
+  timekeeper_ = io::start_thread<std::jthread>(
+      "the replies' clock", [this, device](const std::stop_token& stop) {
+        std::mutex mutex;
+        std::unique_lock lock(mutex);
+        std::condition_variable_any never;
+        try {
+          while (!never.wait_for(lock, stop, kClockPeriod, [&] { return stop.stop_requested(); })) {
+            compare_clocks(device);
+          }
+        } catch (
+            const Error&) {  // NOLINT(bugprone-empty-catch): a lost device fails the stages too.
+        }
+      });
 }
 
 void Replier::compare_clocks(const Device& device) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/thread.hpp"
 #include "stream/pipeline_state.hpp"
 
 namespace ringlane::stream {
@@ -109,11 +110,12 @@ void PipelineState::start_threads() {
   running_sources_.store(sources);
   pinned_threads_.store(1);  // The first core is the collector's.
   threads_.reserve(1 + sources);
-  threads_.emplace_back([this] { collect(); });
+  threads_.push_back(io::start_thread("a stream's results", [this] { collect(); }));
   for (std::size_t index = 0; index < sources; ++index) {
     try {
-      threads_.emplace_back([this, index] { run_source(*options_.sources[index]); });
-    } catch (const std::system_error&) {
+      threads_.push_back(io::start_thread("a stream's source",
+                                          [this, index] { run_source(*options_.sources[index]); }));
+    } catch (const Error&) {
       fail(std::current_exception());
       --running_sources_;
     }

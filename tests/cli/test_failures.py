@@ -1,6 +1,7 @@
 """Bad usage and bad input, which exit with 2, and jobs that fail, which exit with 1."""
 
 import platform
+import resource
 
 from support import FAILURES, PROBES, SAXPY, CommandTest, device, launch
 
@@ -101,6 +102,14 @@ class FailedJobTest(CommandTest):
     def test_running_far_past_an_array_on_the_cpu(self):
         words = [*launch(PROBES, "places", RESULT, grid=1000, block=256), "--device", "cpu"]
         self.refused(words, "kernel 'places' crashed", status=1)
+
+    def test_room_for_only_some_of_the_workers(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_STACK, (1 << 30, 1 << 30))
+            resource.setrlimit(resource.RLIMIT_AS, (16 << 30, 16 << 30))
+
+        words = ["stream", "--source", "emulator", "--count", 1, "--device", "cpu", "--workers", 63]
+        self.refused(words, "cannot start a thread for worker", status=1, preexec_fn=limit)
 
     def test_stack_overflow_on_the_cpu(self):
         self.crash("recurses", RESULT, "int32:2000000000", cause="SIGSEGV")

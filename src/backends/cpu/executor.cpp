@@ -1,5 +1,6 @@
 #include "backends/cpu/executor.hpp"
 
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 
 #include "core/packets.hpp"
 #include "core/protocol/scheduler.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::cpu {
 
@@ -241,11 +243,18 @@ class Executor::Worker {
 void Executor::attach(State* state, detail::Supervisor& supervisor) {
   state_ = state;
   supervisor_ = &supervisor;
-  for (u32 id = 0; id < workers_; ++id) {
-    threads_.emplace_back([this, id] {
-      Worker worker(*this, id);
-      Scheduler<Worker>(worker).work();
-    });
+  threads_.reserve(workers_);
+  try {
+    for (u32 id = 0; id < workers_; ++id) {
+      const std::string purpose = fmt::format("worker {} of {}", id + 1, workers_);
+      threads_.push_back(io::start_thread(purpose, [this, id] {
+        Worker worker(*this, id);
+        Scheduler<Worker>(worker).work();
+      }));
+    }
+  } catch (...) {
+    detach();  // The caller is about to free `state`.
+    throw;
   }
 }
 

@@ -7,13 +7,15 @@
 #include <functional>
 
 #include "core/packets.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::cpu {
 namespace {
 
 class ThreadStream final : public detail::Stream {
  public:
-  explicit ThreadStream(Executor& executor) : executor_(executor), thread_([this] { serve(); }) {}
+  explicit ThreadStream(Executor& executor)
+      : executor_(executor), thread_(io::start_thread("a queue's launches", [this] { serve(); })) {}
   ThreadStream(const ThreadStream&) = delete;
   ThreadStream& operator=(const ThreadStream&) = delete;
 

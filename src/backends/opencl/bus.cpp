@@ -6,6 +6,8 @@
 #include <limits>
 #include <thread>
 
+#include "io/thread.hpp"
+
 namespace ringlane::opencl {
 namespace {
 
@@ -63,7 +65,7 @@ class MarkerFollower {
     state_->queue = device.context->make_queue();
     state_->wait = find_function<WaitSignal>(*device.context, "clEnqueueWaitSignalAMD");
     ended_ = state_->ended.get_future();
-    thread_ = std::thread([state = state_, &device, &executor] {
+    thread_ = io::start_thread("a board's marker", [state = state_, &device, &executor] {
       follow(*state, device.fault, executor);
       state->ended.set_value();
     });

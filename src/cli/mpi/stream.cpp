@@ -13,6 +13,7 @@
 #include "cli/parse.hpp"
 #include "cli/stream/run.hpp"
 #include "cli/stream/signals.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::cli {
 namespace {
@@ -90,7 +91,7 @@ class MpiStreamCommand final : public Command {
 
   /// For a step that may wait for a pipe or a producer. Another rank's failure leaves it waiting.
   void patiently(std::function<void()> step) {
-    std::thread([this, step = std::move(step)] {
+    io::start_thread("opening the stream", [this, step = std::move(step)] {
       try {
         step();
       } catch (...) {

@@ -9,6 +9,7 @@
 #include <ringlane/stream/sources.hpp>
 #include <thread>
 
+#include "io/thread.hpp"
 #include "stream/sources/input.hpp"
 #include "stream/support.hpp"
 
@@ -162,10 +163,10 @@ class Inputs final : public PacketSource {
     std::vector<std::jthread> threads;
     try {
       for (std::size_t job = 1; job < jobs.size(); ++job) {
-        threads.emplace_back([&, job] {
+        threads.push_back(io::start_thread<std::jthread>("a stream's input", [&, job] {
           producer.pin_thread();
           attempt(job);
-        });
+        }));
       }
     } catch (...) {
       intake_.abandon();
