@@ -274,6 +274,10 @@ TEST(HostKernels, SharedMemoryBelongsToTheBlock) {
   check(100);
 }
 
+TEST(HostKernels, EachThreadHasAllOfItsStack) {
+  expect_outputs("whole_stack", 65, [](int thread) { return thread; });
+}
+
 TEST(HostKernels, ReturnedThreadsLeaveBarriers) {
   expect_outputs("count_after_returns", 70, [](int thread) { return thread % 3 == 0 ? -1 : 2310; });
 }

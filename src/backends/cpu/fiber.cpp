@@ -28,6 +28,10 @@ std::atomic<int> pages_in_use{0};  // Relaxed: it is only a count.
 constexpr std::size_t kStaggerBytes = std::size_t{5} * 64;
 constexpr std::size_t kStaggerSteps = 64;
 
+/// Beyond kStackBytes, for that and for the frames that call a kernel and switch away from it.
+constexpr std::size_t kSpareBytes = kGuardBytes;
+static_assert(kStaggerSteps * kStaggerBytes <= kSpareBytes / 2);
+
 }  // namespace
 
 GuardedPages::GuardedPages(std::size_t size_bytes) {
@@ -62,7 +66,7 @@ Fiber::Fiber() {
 }
 
 Fiber::Fiber(Body body, std::size_t number) : body_(body) {
-  const std::span<std::byte> stack = stack_.emplace(kStackBytes).bytes();
+  const std::span<std::byte> stack = stack_.emplace(kStackBytes + kSpareBytes).bytes();
   const std::size_t used_bytes = stack.size() - (number % kStaggerSteps * kStaggerBytes);
   context_ = context::make_fcontext(stack.data() + used_bytes, used_bytes, start);
   sanitizer_.stack = stack.data();

@@ -35,6 +35,13 @@ __global__ void reverse(int* out) {
   out[threadIdx.x] = fixed[mirror] + read(mirror);
 }
 
+__global__ void whole_stack(int* out) {
+  volatile char bytes[640 * 1024];
+  bytes[0] = threadIdx.x;
+  __syncthreads();
+  out[threadIdx.x] = bytes[0];
+}
+
 __global__ void count_after_returns(int* out) {
   if (threadIdx.x % 3 == 0) {
     return;
