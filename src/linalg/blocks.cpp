@@ -39,6 +39,9 @@ Block checked_as(const Block& block, Scalar scalar, std::int64_t rows, std::int6
     demand(false, fmt::format("a block of {} x {} is given where one of {} x {} is needed",
                               block.rows, block.columns, rows, columns));
   }
+  if (block.offset < 0) {
+    demand(false, fmt::format("a block's offset is {}; it must be 0 or more", block.offset));
+  }
   const std::size_t room = block.buffer.size_bytes() / size_of(scalar);
   const std::size_t start = std::min(static_cast<std::size_t>(block.offset), room);
   checked({.buffer = block.buffer.view(start * size_of(scalar), (room - start) * size_of(scalar)),

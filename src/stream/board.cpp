@@ -75,8 +75,11 @@ std::string Board::name() const {
 
 std::size_t Board::check_options(std::size_t bar_bytes) const {
   const std::size_t page_bytes = options_.page_bytes;
-  if (page_bytes - 1 >= kMaxPageBytes || options_.packet_bytes % sizeof(uint32_t) != 0 ||
-      page_bytes % options_.packet_bytes != 0) {
+  if (page_bytes == 0 || page_bytes > kMaxPageBytes) {
+    refuse("{}: a page cannot have {} bytes; use from {} to {}", name(), page_bytes,
+           sizeof(uint32_t), kMaxPageBytes);
+  }
+  if (options_.packet_bytes % sizeof(uint32_t) != 0 || page_bytes % options_.packet_bytes != 0) {
     refuse("{}: a page of {} bytes is not a whole number of packets of whole 32-bit words", name(),
            page_bytes);
   }
@@ -157,7 +160,7 @@ void Board::place_memory(const Device& device, const Options& options) {
       device.capabilities().host_memory ? Memory::host : options.memory.value_or(Memory::host);
   const std::size_t bytes = ring_bytes();
   if (options_.memory_path.empty()) {
-    const Buffer room = device.allocate(bytes + kRingAlignment, memory);
+    const Buffer room = allocate_for_pages(device, ring_.count, bytes + kRingAlignment, memory);
     const auto start = std::bit_cast<std::uintptr_t>(room.data());
     ring_.pages = room.view(round_up(start, kRingAlignment) - start, bytes);
     status_ = device.allocate(kStatusBytes, Memory::host);

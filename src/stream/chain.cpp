@@ -301,7 +301,7 @@ Chain::Slots Chain::allocate(std::size_t bytes, std::size_t alignment, Memory me
   constexpr std::size_t kViewAlignment = 512;
   const bool viewed = by_views_ && memory == Memory::device;
   Slots slots{.stride = round_up(bytes, viewed ? kViewAlignment : alignment)};
-  slots.buffer = device_.allocate(slots.stride * shape_.slots, memory);
+  slots.buffer = allocate_for_pages(device_, shape_.slots, slots.stride * shape_.slots, memory);
   slots.buffer.fill(u64{0});  // Also, no memory is then first touched while an instrument waits.
   slots.device = static_cast<std::byte*>(slots.buffer.data());
   slots.host = memory == Memory::host ? slots.buffer.host_span<std::byte>().data() : nullptr;

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <ringlane/device.hpp>
 #include <ringlane/error.hpp>
 #include <string>
 #include <system_error>
@@ -45,6 +46,21 @@ template <class... Args>
 [[noreturn]] inline void fail_to(const std::string& action, int code = errno) {
   throw Error(ErrorCode::system,
               fmt::format("cannot {}: {}", action, std::generic_category().message(code)));
+}
+
+/// Device::allocate, for memory that grows with the number of pages.
+inline Buffer allocate_for_pages(const Device& device, std::size_t pages, std::size_t total_bytes,
+                                 Memory memory) {
+  try {
+    return device.allocate(total_bytes, memory);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) {
+      throw;
+    }
+    throw Error(error.code(),
+                fmt::format("stream: there is no room for {} pages; use fewer or smaller ones ({})",
+                            pages, error.what()));
+  }
 }
 
 /// Paces a thread that polls. Where cores are to spare it spins for as long as it takes, so that

@@ -164,6 +164,16 @@ TEST_P(TaskSignals, AnUpdateReleasesWhatTheTaskWrote) {
   });
 }
 
+TEST_P(TaskSignals, ATaskMakesUpTo32Updates) {
+  const Signal total = device().make_signal();
+  const Queue queue = ordered();
+  TaskOptions options{.updates = std::vector(33, total.adding(1))};
+  EXPECT_REFUSED(queue.submit(options, kernel("nothing"), shape()), "32 signals");
+  options.updates.pop_back();
+  queue.submit(options, kernel("nothing"), shape()).wait(kPatience);
+  EXPECT_EQ(total.wait(Comparison::at_least, 32, kPatience), 32u);
+}
+
 TEST_P(TaskSignals, NoAdditionIsLostBetweenHostAndTasks) {
   in_each_home([&](const Signal& signal) {
     const Kernel nothing = kernel("nothing");

@@ -158,6 +158,8 @@ TEST(Blocks, RefuseWhatDoesNotFit) {
   EXPECT_THROW(std::ignore = a.part(1, 0, 3, 1), Error);
   EXPECT_THROW(blocks.copy(queue, a, a.transposed()), Error);
   EXPECT_THROW(blocks.copy(queue, a, moved), Error);
+  moved.offset = -1;
+  EXPECT_REFUSED(blocks.copy(queue, a, moved), "offset is -1");
   EXPECT_THROW(blocks.copy(queue, single, a), Error);
   EXPECT_THROW(blocks.copy(queue, a, single, linalg::Stairs{.tile = 0}), Error);
   EXPECT_THROW(blocks.copy(cpu.make_queue({.ordered = false}), a, single), Error);

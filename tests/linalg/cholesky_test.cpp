@@ -475,6 +475,7 @@ TEST_P(CholeskyTest, RefusesWhatDoesNotFit) {
 #define WITH(change) with([&]([[maybe_unused]] linalg::Matrix& m) { change; })
   EXPECT_REFUSED(Cholesky(device, WITH(m.columns = 4)), "5 x 4", "square");
   EXPECT_REFUSED(Cholesky(device, WITH(m.rows = m.columns = -1)), "rows is -1");
+  EXPECT_REFUSED(Cholesky(device, WITH(m.batch = 1LL << 31)), "batch is", "2147483647");
   EXPECT_REFUSED(Cholesky(device, WITH(m.rows = m.columns = 11)), "968 bytes", "800");
   EXPECT_REFUSED(Cholesky(device, WITH(m.leading_dimension = 4)), "leading_dimension is 4");
   EXPECT_REFUSED(Cholesky(device, WITH(m.batch = 2; m.batch_stride = 24)), "batch_stride is 24");

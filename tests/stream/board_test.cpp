@@ -94,6 +94,7 @@ TEST_P(Boards, ABoardIsDrivenThroughAMappedFile) {
 
   EXPECT_REFUSED(open_board({.path = bar_path}), "bus address");
   EXPECT_REFUSED(open_board({.path = bar_path + "-absent"}), "No such file");
+  EXPECT_REFUSED(open_board({.page_bytes = kMaxPageBytes + 4}), "to 1073741824");
   EXPECT_REFUSED(open_board({.page_bytes = 4098}), "32-bit words");
   EXPECT_REFUSED(open_board({.registers = {.ticks = 0x54}}), "overlap at 0x54");
   EXPECT_REFUSED(Pipeline(device, {.sources = {open_board(board)}, .pages = 1024}), "must be");

@@ -444,6 +444,13 @@ TEST_P(Pipelines, RefusesWhatDoesNotFit) {
   EXPECT_REFUSED(Pipeline(device, {.stages = {stage("fold", 8, {1})}}), "a Buffer");
   EXPECT_REFUSED(Pipeline(device, {.shape = {0}}), "bytes of a page");
   EXPECT_REFUSED(Pipeline(device, {.pages = kMaxPages + 1}), "pages of a ring");
+  EXPECT_REFUSED(Pipeline(device, {.shape = {kMaxPageBytes + 1}}), "bytes of a page");
+  EXPECT_REFUSED(Pipeline(device, {.shape = {8, kMaxPacketsPerPage + 1}}), "packets of a page");
+  EXPECT_REFUSED(Pipeline(device, {.shape = {8, 1, kMaxHeaderBytes + 1}}), "bytes of a header");
+  EXPECT_REFUSED(Pipeline(device, {.stages = {stage("fold", kMaxPageBytes + 1)}}), "too large");
+  EXPECT_REFUSED(Pipeline(device, {.stages = std::vector(65, scale(1))}), "at most 64");
+  EXPECT_TRUE(throws([] { Pipeline(device, {.shape = {kMaxPageBytes}, .pages = 1 << 16}); },
+                     ErrorCode::out_of_memory, {"no room for 65536 pages"}));
   EXPECT_REFUSED(Pipeline(device, {.cores = {100'000}}), "core 100000");
   EXPECT_REFUSED(Pipeline(device, {.replies = Replies{zeros(12)}}), "4 or 8");
   EXPECT_REFUSED(Pipeline(device, {.replies = Replies{{}, "127.0.0.1:70000"}}), "write it like");

@@ -20,13 +20,13 @@ std::size_t host_memory_bytes() {
 }
 
 void* HostedBackend::allocate_on_host(std::size_t size_bytes) const {
-  void* address = size_bytes > host_memory_bytes()
-                      ? nullptr
-                      : operator new(size_bytes, kAlignment, std::nothrow);
+  const bool too_large = size_bytes > host_memory_bytes();
+  void* address = too_large ? nullptr : operator new(size_bytes, kAlignment, std::nothrow);
   if (address == nullptr) {
     throw Error(ErrorCode::out_of_memory,
-                fmt::format("{}: cannot allocate {} bytes, with {} in all; ask for less", info_.id,
-                            size_bytes, host_memory_bytes()));
+                fmt::format("{}: cannot allocate {} bytes, with {} in all; ask for less{}",
+                            info_.id, size_bytes, host_memory_bytes(),
+                            too_large ? "" : ", free some, or raise ulimit -v"));
   }
   return address;
 }

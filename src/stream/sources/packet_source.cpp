@@ -36,9 +36,10 @@ void check_frames(const FrameLayout& layout, std::size_t inputs) {
   layout.id.check();
   layout.index.check();
   require(layout.packets >= 1 && layout.packets <= kMaxPacketsPerPage,
-          "a frame has 1 to {} packets", kMaxPacketsPerPage);
+          "a frame has 1 to {} packets, not {}", kMaxPacketsPerPage, layout.packets);
   require(layout.header_bytes <= kMaxHeaderBytes && layout.footer_bytes <= kMaxHeaderBytes,
-          "a packet's header and footer have at most {} bytes each", kMaxHeaderBytes);
+          "a packet's header and footer have at most {} bytes each, not {} and {}", kMaxHeaderBytes,
+          layout.header_bytes, layout.footer_bytes);
   require(layout.timeout.count() > 0, "the frame timeout must be positive");
   require(!layout.split || layout.packets % inputs == 0,
           "a frame's {} packets do not split evenly between {} inputs", layout.packets, inputs);
@@ -57,10 +58,12 @@ void check_frames(const FrameLayout& layout, std::size_t inputs) {
 }
 
 PacketOptions checked(PacketOptions options, std::size_t inputs) {
-  require(inputs >= 1 && inputs <= kMaxInputs, "a source has 1 to {} inputs", kMaxInputs);
-  require(options.page_bytes <= kMaxPageBytes, "a page has at most {} bytes", kMaxPageBytes);
+  require(inputs >= 1 && inputs <= kMaxInputs, "a source has 1 to {} inputs, not {}", kMaxInputs,
+          inputs);
+  require(options.page_bytes <= kMaxPageBytes, "a page has at most {} bytes, not {}", kMaxPageBytes,
+          options.page_bytes);
   require(options.udp_threads >= 1 && options.udp_threads <= kMaxUdpThreads,
-          "a socket has 1 to {} threads", kMaxUdpThreads);
+          "a socket has 1 to {} threads, not {}", kMaxUdpThreads, options.udp_threads);
   require(options.share.index < options.share.count, "{} shares have no number {}",
           options.share.count, options.share.index);
   if (!options.share.last()) {

@@ -288,6 +288,8 @@ TEST_F(Frames, ImpossibleLayoutsAreRefused) {
     open({"file:/dev/null"}, {.page_bytes = page_bytes, .frames = layout});
   };
   EXPECT_REFUSED(open_with([](auto& it) { it.packets = 0; }), "1 to");
+  EXPECT_REFUSED(open_with([](auto& it) { it.packets = (1 << 20) + 1; }), "not 1048577");
+  EXPECT_REFUSED(open_with([](auto& it) { it.header_bytes = 65'537; }), "not 65537");
   EXPECT_REFUSED(open_with([](auto& it) { it.packets = 257; }), "cannot number 257");
   EXPECT_REFUSED(open_with([](auto& it) { it.header_bytes = 44; }), "45");
   EXPECT_REFUSED(open_with([](auto& it) { it.packet_bytes = 0; }), "give their size");
