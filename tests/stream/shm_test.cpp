@@ -120,7 +120,10 @@ TEST_P(Shm, DropsForASlowConsumerUntilTheCount) {
   audit.delay = 1ms;
   const Pipeline pipeline = consume({.overflow = Overflow::drop, .count = 5'000});
   for (u64 sequence = 0; produce(sequence) || errno != EPIPE; ++sequence) {
-    std::this_thread::yield();
+    // In bursts: on a busy core, each yield may last longer than the consumer needs for a page.
+    if (sequence % 16 == 0) {
+      std::this_thread::yield();
+    }
   }
   const Statistics totals = finish(pipeline);
   EXPECT_EQ(totals.offered, 5'000);
