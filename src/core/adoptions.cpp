@@ -9,6 +9,7 @@
 
 #include "core/access.hpp"
 #include "core/device_state.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::detail {
 namespace {
@@ -123,7 +124,7 @@ bool Adoptions::ask(Adoption& adoption, bool wait) {
   std::unique_lock lock(mutex_);
   if (!thread_.joinable()) {
     ExitGate::get();
-    thread_ = std::thread(&Adoptions::run, this);
+    thread_ = io::start_thread("adapting kernels", [this] { run(); });
   }
   if (adoption.stage == Stage::unasked) {
     waiting_.push_back(&adoption);

@@ -5,6 +5,7 @@
 
 #include "core/device_state.hpp"
 #include "core/graph_image.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::detail {
 namespace {
@@ -31,7 +32,7 @@ void Engine::open() {
   if (device_.options.dedicated) {
     resident_.wake();
   }
-  dispatcher_ = std::thread([this] { dispatch(); });
+  dispatcher_ = io::start_thread("the dispatcher", [this] { dispatch(); });
 }
 
 void Engine::dispatch() {

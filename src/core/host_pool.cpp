@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "io/thread.hpp"
+
 namespace ringlane::detail {
 namespace {
 
@@ -19,21 +21,31 @@ HostPool::~HostPool() { stop(); }
 void HostPool::post(std::function<void()> job, Priority priority) {
   static const std::size_t cores = std::max(2U, std::thread::hardware_concurrency());
   const std::scoped_lock lock(shared_->mutex);
+  if (shared_->threads == 0) {
+    add_thread();
+  }
   shared_->jobs[static_cast<std::size_t>(priority)].push_back(std::move(job));
   ++shared_->waiting;
   if (shared_->running + shared_->waiting > shared_->threads && shared_->threads < cores) {
-    add_thread();
+    try_add_thread();
   }
   shared_->wanted.notify_one();
 }
 
 void HostPool::add_thread() {
-  std::thread thread(serve, shared_);
+  std::thread thread = io::start_thread("host functions", [shared = shared_] { serve(shared); });
   ++shared_->threads;
   if (shared_->stopping) {
     thread.detach();
   } else {
     threads_.push_back(std::move(thread));
+  }
+}
+
+void HostPool::try_add_thread() {
+  try {
+    add_thread();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): jobs wait for the threads there are.
   }
 }
 
@@ -44,7 +56,8 @@ bool HostPool::tend(std::int64_t now) {
     started_when_tended_ = shared_->started;
     progress_ns_ = now;
   } else if (now - progress_ns_ > kStalledNs && shared_->threads < kMaxThreads) {
-    add_thread();
+    progress_ns_ = now;
+    try_add_thread();
   }
   return shared_->waiting != 0;
 }

@@ -48,6 +48,7 @@ class HostPool {
 
   static void serve(const std::shared_ptr<Shared>& shared);
   void add_thread();
+  void try_add_thread();
 
   std::shared_ptr<Shared> shared_;  // Threads may outlive the pool.
   std::vector<std::thread> threads_;

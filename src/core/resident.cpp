@@ -5,6 +5,8 @@
 #include <memory>
 #include <ringlane/error.hpp>
 
+#include "io/thread.hpp"
+
 namespace ringlane::detail {
 namespace {
 
@@ -69,7 +71,7 @@ void Resident::count_senders(int change) {
   }
   courier_bell_.ring();
   if (!courier_.joinable()) {
-    courier_ = std::thread([this] {
+    courier_ = io::start_thread("kernels' signals", [this] {
       constexpr std::int64_t kRoundNs = 1'000'000;
       // It stays on its rounds for a while, so that a run of short tasks need not keep waking it.
       for (std::uint32_t ticket = courier_bell_.ticket(); senders_.load() >= 0;

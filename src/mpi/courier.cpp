@@ -7,6 +7,8 @@
 #include <cstring>
 #include <utility>
 
+#include "io/thread.hpp"
+
 namespace ringlane::mpi::detail {
 namespace {
 
@@ -122,7 +124,7 @@ Courier::Courier(const Job& job, std::function<void()> prepare)
   // The first thing that MPI_Finalize does is to delete the attributes of MPI_COMM_SELF.
   check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key_, nullptr),
         "watch for MPI_Finalize");
-  thread_ = std::thread([this, prepare = std::move(prepare)] {
+  thread_ = io::start_thread("MPI's messages", [this, prepare = std::move(prepare)] {
     prepare();
     serve();
   });

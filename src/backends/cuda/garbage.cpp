@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "backends/cuda/traffic.hpp"
+#include "io/thread.hpp"
 
 namespace ringlane::cuda::garbage {
 namespace {
@@ -30,7 +31,9 @@ struct Item {
 
 class Collector {
  public:
-  Collector() { std::thread(&Collector::run, this).detach(); }
+  Collector() {
+    io::start_thread("freeing GPU memory", [this] { run(); }).detach();
+  }
 
   void add(Item item) {
     const std::lock_guard lock(mutex_);
