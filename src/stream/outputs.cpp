@@ -48,8 +48,8 @@ Replier::Replier(const Device& device, std::string udp) : udp_(std::move(udp)) {
           while (!never.wait_for(lock, stop, kClockPeriod, [&] { return stop.stop_requested(); })) {
             compare_clocks(device);
           }
-        } catch (
-            const Error&) {  // NOLINT(bugprone-empty-catch): a lost device fails the stages too.
+        } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+          // A lost device fails the stages too.
         }
       });
 }
