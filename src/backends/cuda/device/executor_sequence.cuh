@@ -127,24 +127,24 @@ __device__ __forceinline__ bool run_tasks(const Row<kRound>& row, u32& at, u32 b
   const LoopFlag takes_times(threadIdx.x == 0 && cabin.setup.times != nullptr);
   u32 task = 0;
   Job job = row.job(at, task);
-  while (true) {
-    row.run(job, at, task);
-    job = row.job(++at, ++task);
-    meet_together(barrier, threads);
-    const u32 gate = approach_gate(at + 1);
-    if (takes_times.at(at)) {
-      cabin.starts_ns[at] = global_time();
-    }
-    if (tells.at(at)) {
-      tell(&cabin.finished, at);
-    }
-    if (at >= min(gate, row.stop())) [[unlikely]] {
-      const bool go_on = at < cabin.instruction.end && pass_gate(at, at + 1);
-      if (!go_on || at == row.stop()) {
-        return go_on;
+  bool go_on = true;
+  do {
+    u32 gate = Cabin::kOpen;
+    do {
+      row.run(job, at, task);
+      job = row.job(++at, ++task);
+      meet_together(barrier, threads);
+      gate = approach_gate(at + 1);
+      if (takes_times.at(at)) {
+        cabin.starts_ns[at] = global_time();
       }
-    }
-  }
+      if (tells.at(at)) {
+        tell(&cabin.finished, at);
+      }
+    } while (at < min(gate, row.stop()));
+    go_on = at < cabin.instruction.end && pass_gate(at, at + 1);
+  } while (go_on && at < row.stop());
+  return go_on;
 }
 
 template <Round kRound>
