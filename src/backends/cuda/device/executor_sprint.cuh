@@ -175,7 +175,9 @@ __device__ __noinline__ Sprint sprint(u64 position, const Term& term, u32 lap_ns
     const u32 reported_at = cycles();
     meet(kOrderBarrier, kWorkerThreads);
     sprint = {.ran = sprint.ran + burst};
-    until_ns = min(elapsed_ns() + kIdleLapNs, lap_end_ns);
+    // Paced tasks are furthest off just after one, so a lap, and a lease, go on until then.
+    const u32 now_ns = elapsed_ns();
+    until_ns = now_ns < lap_end_ns ? now_ns + kIdleLapNs : 0;
     idle_until(reported_at, wait_cycles);
   } while (goes_on());
   cabin.turnaround_cycles = wait_cycles;
