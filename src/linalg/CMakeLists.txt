@@ -11,8 +11,9 @@ ringlane_layer(ringlane_linalg
   layout.cpp
   openblas.cpp
   tiled_engine.cpp)
-foreach(file abi.hpp blocks.cl blocks.cu check.cu factor.cu instructions.cuh product.cuh root.cuh
-             schedule.cuh small.cu solve.cu stairs.hpp strips.cuh tile.cuh tiled.cl trailing.cu)
+foreach(file abi.hpp blocks.cl blocks.cu check.cu factor.cu follow.cuh instructions.cuh
+             product.cuh root.cuh schedule.cuh small.cu solve.cu stairs.hpp strips.cuh tile.cuh
+             tiled.cl trailing.cu wire.cuh)
   string(MAKE_C_IDENTIFIER linalg_${file} name)
   ringlane_embed(ringlane_linalg ${name} device/${file})
 endforeach()

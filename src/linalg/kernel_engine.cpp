@@ -131,13 +131,16 @@ class KernelEngine final : public Engine {
  private:
   static constexpr int kRowsPerStep = 4 * abi::kSolveRows;
 
+  [[nodiscard]] bool is_wired() const { return lower().batch == 1; }
+
   [[nodiscard]] Program compile(Source source) const {
     return compile_kernels(
         device(), source, lower().scalar,
         {{"LINALG_COLUMN_MAJOR", lower().order == Order::column_major ? "1" : "0"},
          {"LINALG_ALIGNED", is_aligned(lower()) ? "1" : "0"},
          {"LINALG_BLOCKS", std::to_string(blocks_per_unit_)},
-         {"LINALG_STAGES", std::to_string(stages_)}});
+         {"LINALG_STAGES", std::to_string(stages_)},
+         {"LINALG_WIRED", is_wired() ? "1" : "0"}});
   }
 
   [[nodiscard]] abi::Panel panel(int first, int width) const {
@@ -150,9 +153,10 @@ class KernelEngine final : public Engine {
 
   void add_panel(int first, int width) {
     const std::int64_t rows = divide_up(n_ - first, abi::kTile);
-    // A matrix of one tile waits for nothing.
-    const std::int64_t count = 1 + (rows > 1 ? rows * lower().batch : 0);
-    const Buffer counters = device().allocate(count * abi::kCounterWords * sizeof(Counter));
+    // Matrices of one tile wait for nothing.
+    const std::int64_t count = 1 + (rows > 1 || is_wired() ? rows * lower().batch : 0);
+    const std::int64_t words = count * abi::kCounterWords + (is_wired() ? 2 * abi::kWireWords : 0);
+    const Buffer counters = device().allocate(words * sizeof(Counter));
     counters.fill(Counter{0});
     panels_.emplace_back(panel(first, width), counters);
   }

@@ -8,6 +8,7 @@
 #include "embedded/linalg_blocks_cu.hpp"
 #include "embedded/linalg_check_cu.hpp"
 #include "embedded/linalg_factor_cu.hpp"
+#include "embedded/linalg_follow_cuh.hpp"
 #include "embedded/linalg_instructions_cuh.hpp"
 #include "embedded/linalg_product_cuh.hpp"
 #include "embedded/linalg_root_cuh.hpp"
@@ -18,6 +19,7 @@
 #include "embedded/linalg_strips_cuh.hpp"
 #include "embedded/linalg_tile_cuh.hpp"
 #include "embedded/linalg_trailing_cu.hpp"
+#include "embedded/linalg_wire_cuh.hpp"
 
 namespace ringlane::linalg {
 
@@ -35,6 +37,7 @@ Program compile_kernels(const Device& device, Source source, Scalar scalar,
   };
   const std::array headers{
       File{"abi.hpp", embedded::linalg_abi_hpp()},
+      File{"follow.cuh", embedded::linalg_follow_cuh()},
       File{"instructions.cuh", embedded::linalg_instructions_cuh()},
       File{"product.cuh", embedded::linalg_product_cuh()},
       File{"root.cuh", embedded::linalg_root_cuh()},
@@ -42,6 +45,7 @@ Program compile_kernels(const Device& device, Source source, Scalar scalar,
       File{"stairs.hpp", embedded::linalg_stairs_hpp()},
       File{"strips.cuh", embedded::linalg_strips_cuh()},
       File{"tile.cuh", embedded::linalg_tile_cuh()},
+      File{"wire.cuh", embedded::linalg_wire_cuh()},
   };
   const auto& [name, text] = sources.at(static_cast<std::size_t>(source));
   defines["LINALG_REAL"] = scalar == Scalar::float32 ? "float" : "double";

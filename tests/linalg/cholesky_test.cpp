@@ -462,6 +462,25 @@ TEST_P(CholeskyTest, TheKernelsFactorPanelByPanel) {
       engine->solve(queue, x.matrix(), {}).wait(kPatience);
       expect_solution(a[0], x.download()[0], sides(n, 3), layout.scalar);
     }
+
+    // A lone matrix goes over wires, which each run finds full of the last one's strips.
+    constexpr int kOrder = 450;
+    const Stored stored(device, {easy(kOrder)}, layout);
+    const auto engine = linalg::detail::make_kernel_engine(
+        device, as_lower(stored.matrix(), layout.triangle), {.last_width = 384, .width = 256});
+    for (const int pivot : {64, 65, 0, 200, 257, 0}) {
+      SCOPED_TRACE(fmt::format("{}, pivot {}", describe(layout, kOrder), pivot));
+      Dense a = easy(kOrder);
+      if (pivot != 0) {
+        a(pivot - 1, pivot - 1) = -1;
+      }
+      stored.upload({a});
+      engine->factor(queue, {}).wait(kPatience);
+      EXPECT_EQ(read_all<std::int32_t>(engine->info()), Infos{pivot});
+      if (pivot == 0) {
+        expect_factor(a, stored.download()[0], layout.scalar);
+      }
+    }
   }
 }
 

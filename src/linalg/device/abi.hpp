@@ -26,6 +26,11 @@ inline constexpr int kSmallThreads = 128;
 /// Each counter has a cache line of its own, as hundreds of blocks poll them.
 inline constexpr int kCounterWords = 16;
 
+/// What each thread has of a strip that goes over a Wire.
+inline constexpr int kWireEntries = 4;
+/// The words of one wire, which has room for a tile of doubles.
+inline constexpr int kWireWords = 2 * kTile * kTile;
+
 /// Shared memory for one stage of a product's pipeline, for each row of its tile: 128 bytes of both
 /// operands, padded.
 inline constexpr int kStageBytesPerRow = 2 * 160;

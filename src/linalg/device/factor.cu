@@ -1,8 +1,7 @@
 // The Cholesky factorisation of a whole matrix, a batch, or a panel of a large one, in one launch.
 //
-// The host defines LINALG_BLOCKS, how many blocks should fit a multiprocessor.
-#include "schedule.cuh"
-#include "strips.cuh"
+// The host defines LINALG_BLOCKS, how many blocks should fit a multiprocessor, and LINALG_WIRED.
+#include "follow.cuh"
 
 namespace ringlane::linalg {
 
@@ -15,6 +14,7 @@ union TileMemory {
   Pipeline<kTile, abi::kTileThreads> pipeline;
   FactorMemory factor;
   SolveMemory solve;
+  FollowMemory follow;
 };
 static_assert(sizeof(TileMemory) <= kStages * kTile * abi::kStageBytesPerRow);
 
@@ -26,9 +26,9 @@ __device__ inline Rows load_rows(const Lower& matrix, int top, int left) {
   return rows;
 }
 
-/// Subtracts the products of the tiles to the left, each as soon as it is there.
+/// Subtracts the products of the tiles before column `end`, each as soon as it is there.
 __device__ inline void subtract_left(Rows& rows, TileMemory& memory, const Lower& matrix,
-                                     const Schedule& schedule) {
+                                     const Schedule& schedule, int end) {
   // Products are summed apart and subtracted at fixed columns. That rounds less often at the size
   // of the entry, and makes the bits independent of timing.
   constexpr int kColumnsPerSum = 256;
@@ -40,14 +40,26 @@ __device__ inline void subtract_left(Rows& rows, TileMemory& memory, const Lower
     }
   };
   const int left = schedule.column() * kTile;
-  for (int done = 0; done < left;) {
-    const int ready = min(schedule.await(schedule.row(), schedule.column(), done + 1), left);
+  for (int done = 0; done < end;) {
+    const int ready = min(schedule.await_rows(done + 1), end);
     memory.pipeline.multiply(sum, warp_top(), 0, matrix, schedule.row() * kTile, left, done, ready,
                              slab_done);
     __syncthreads();
     done = ready;
   }
   rows.add(-1, sum);
+}
+
+/// A bad pivot stops nothing: NaNs flow through the later tiles. The first to write here has the
+/// first bad pivot, since a diagonal tile has heard from all those before it but the last.
+__device__ inline void report(int& info, int pivots_before, int bad_pivot,
+                              const Schedule& schedule) {
+  if (bad_pivot != 0 && schedule.column() != 0) {
+    schedule.await_last_diagonal();
+  }
+  if (pivots_before == 0 || (bad_pivot != 0 && info == 0)) {
+    info = bad_pivot == 0 ? 0 : pivots_before + bad_pivot;
+  }
 }
 
 /// Left-looking: a block keeps a tile in registers from its first read to its only write. Tiles far
@@ -63,18 +75,20 @@ extern "C" __global__ void __launch_bounds__(abi::kTileThreads, LINALG_BLOCKS)
     const int top = schedule.row() * kTile;
     const int left = schedule.column() * kTile;
     Rows rows = load_rows(matrix, top, left);
-    subtract_left(rows, memory, matrix, schedule);
-    if (top != left) {
-      solve_tile(rows, memory.solve, matrix.from(top, left), matrix.from(left, left), schedule);
-    } else {
-      const int bad_pivot = factor_tile(rows, memory.factor, matrix.from(left, left), schedule);
-      // A bad pivot stops nothing: NaNs flow through the later tiles. Diagonal tiles run in order,
-      // so the first to write here has the first bad pivot.
-      const int pivots_before = panel.first + left;
-      int& result = info[schedule.matrix()];
-      if (threadIdx.x == 0 && (pivots_before == 0 || (bad_pivot != 0 && result == 0))) {
-        result = bad_pivot == 0 ? 0 : pivots_before + bad_pivot;
+    const bool follows = kWired && top == left && left != 0;
+    subtract_left(rows, memory, matrix, schedule, follows ? left - kTile : left);
+    if (top == left) {
+      if (follows) {
+        subtract_by_wire(rows, memory.factor, schedule);
       }
+      const int bad_pivot = factor_tile(rows, memory.factor, matrix.from(left, left), schedule);
+      if (threadIdx.x == 0) {
+        report(info[schedule.matrix()], panel.first + left, bad_pivot, schedule);
+      }
+    } else if (kWired && top == left + kTile) {
+      solve_by_wire(rows, memory.follow, matrix.from(top, left), schedule);
+    } else {
+      solve_tile(rows, memory.solve, matrix.from(top, left), matrix.from(left, left), schedule);
     }
     __syncthreads();
     if (threadIdx.x == 0) {

@@ -11,6 +11,9 @@ namespace ringlane::linalg {
 
 using Counter = unsigned long long;
 
+/// About half a minute, where a wait takes milliseconds at most. Only damaged counters get there.
+constexpr int kMaxPolls = 1 << 26;
+
 #if LINALG_AMPERE
 
 // Puts an instruction under the predicate %0. Given an `if`, the compiler would branch, and could

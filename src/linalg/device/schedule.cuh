@@ -8,10 +8,12 @@
 // also tells which launch this is, and nothing has to be reset in between.
 #pragma once
 
-#include "abi.hpp"
-#include "instructions.cuh"
+#include "wire.cuh"
 
 namespace ringlane::linalg {
+
+/// A lone matrix waits for its chain of pivots, which therefore gets wires. A batch has other work.
+constexpr bool kWired = LINALG_WIRED;
 
 class Schedule {
  public:
@@ -21,7 +23,8 @@ class Schedule {
     int finished[2];
   };
 
-  /// counters[0] is the next ticket. Then comes the progress of each row of tiles of each matrix.
+  /// counters[0] is the next ticket. Then comes the progress of each row of tiles of each matrix,
+  /// left of the diagonal and on it, and then the two wires.
   __device__ Schedule(const abi::Panel& panel, Counter* counters, Mailbox& mailbox)
       : counters_(counters),
         mailbox_(mailbox),
@@ -56,22 +59,22 @@ class Schedule {
   __device__ int row() const { return row_; }
   __device__ int column() const { return column_; }
 
-  /// Waits until two rows of tiles have each finished `columns` columns. Returns how many both
-  /// have. The block must pass a barrier between two calls.
-  __device__ int await(int row_a, int row_b, int columns) const {
-    if (threadIdx.x < 2) {
-      const Counter* counter = progress(threadIdx.x == 0 ? row_a : row_b);
-      Counter seen;
-      // Pairs with the release in publish(), so the tiles that `seen` counts are visible.
-      for (int polls = 0; (seen = load_acquire(counter)) < base_ + columns; ++polls) {
-        if (polls == kMaxPolls) {
-          __trap();
-        }
-      }
-      mailbox_.finished[threadIdx.x] = static_cast<int>(seen - base_);
-    }
-    __syncthreads();
-    return min(mailbox_.finished[0], mailbox_.finished[1]);
+  /// Waits until this row of tiles, and that of the diagonal tile above, have each finished
+  /// `columns` columns. Returns how many both have. The block must pass a barrier between two
+  /// waits.
+  __device__ int await_rows(int columns) const {
+    return await(progress(threadIdx.x == 0 ? row_ : column_), columns);
+  }
+
+  /// The same for the diagonal tile above, and its own columns.
+  __device__ int await_diagonal(int columns) const {
+    const int left = column_ * abi::kTile;
+    return await(progress(column_) + 1, left + columns) - left;
+  }
+
+  /// One thread waits for the diagonal tile before this one.
+  __device__ void await_last_diagonal() const {
+    poll(progress(column_ - 1) + 1, column_ * abi::kTile);
   }
 
   /// Says that the first `columns` columns of this tile are stored. One thread calls it, after a
@@ -79,16 +82,45 @@ class Schedule {
   /// writer at a time.
   __device__ void publish(int columns) const {
     if (column_ + 1 < rows_) {
-      store_release(progress(row_), base_ + column_ * abi::kTile + columns);
+      store_release(progress(row_) + (row_ == column_), base_ + column_ * abi::kTile + columns);
     }
   }
 
- private:
-  /// About half a minute, where a wait takes milliseconds at most. Only damaged counters get there.
-  static constexpr int kMaxPolls = 1 << 26;
+  // All columns share two wires. Each tile on the chain of pivots needs all of the one before it,
+  // so by the time that it sends, the one before that has been read.
 
+  /// For this column's diagonal tile.
+  __device__ Wire factored_wire() const { return wire(0, column_); }
+  /// For the tile under a column's diagonal one.
+  __device__ Wire solved_wire(int column) const { return wire(1, column); }
+
+ private:
   __device__ Counter* progress(int row) const {
     return counters_ + (1 + matrix_ * rows_ + row) * abi::kCounterWords;
+  }
+
+  __device__ Wire wire(int which, int column) const {
+    return {progress(rows_) + which * abi::kWireWords,
+            static_cast<unsigned>(base_ / abi::kTile) + column + 1};
+  }
+
+  __device__ int poll(const Counter* counter, int columns) const {
+    Counter seen;
+    // Pairs with the release in publish(), so the tiles that `seen` counts are visible.
+    for (int polls = 0; (seen = load_acquire(counter)) < base_ + columns; ++polls) {
+      if (polls == kMaxPolls) {
+        __trap();
+      }
+    }
+    return static_cast<int>(seen - base_);
+  }
+
+  __device__ int await(const Counter* counter, int columns) const {
+    if (threadIdx.x < 2) {
+      mailbox_.finished[threadIdx.x] = poll(counter, columns);
+    }
+    __syncthreads();
+    return min(mailbox_.finished[0], mailbox_.finished[1]);
   }
 
   Counter* counters_;

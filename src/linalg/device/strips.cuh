@@ -31,6 +31,13 @@ struct alignas(16) Strip {
     }
   }
 
+  /// This thread's entries, for a Wire. They lie in its warp's rows.
+  __device__ Wire::Entries& share() {
+    return *reinterpret_cast<Wire::Entries*>(&rows[share_row()][share_column()]);
+  }
+  __device__ static int share_row() { return threadIdx.x * abi::kWireEntries / kStrip; }
+  __device__ static int share_column() { return threadIdx.x * abi::kWireEntries % kStrip; }
+
   /// A warp stores kRows rows from `top`, as the strip of `tile` at `column`.
   template <int kRows>
   __device__ void store(const Lower& tile, int top, int column) const {
@@ -127,6 +134,11 @@ __device__ inline int factor_tile(Rows& rows, FactorMemory& memory, const Lower&
   const auto entries_of = [](const Strip& strip) {
     return [&](int j, int k) { return strip.rows[j][k]; };
   };
+  const auto send = [wire = schedule.factored_wire()](Strip& strip, int column) {
+    if constexpr (kWired) {
+      wire.send(column / kStrip, strip.share());
+    }
+  };
   const int warp = threadIdx.x / 32;
   int bad_pivot = 0;
   // Not unrolled: code that runs once runs at the speed of instruction fetches.
@@ -159,10 +171,12 @@ __device__ inline int factor_tile(Rows& rows, FactorMemory& memory, const Lower&
     }
     __syncthreads();
     if (column + kStrip >= width) {
+      send(solved, column);
       solved.store<kFragmentRows>(tile, warp_top(), column);
       return bad_pivot;
     }
     eliminate<1, 1>(rows, solved, column + kStrip, entries_of(solved));
+    send(solved, column);  // While the tensor instructions are under way.
   }
 }
 
@@ -187,32 +201,41 @@ struct SolveMemory {
   }
 };
 
+/// A warp solves its rows of the strip at `column`. above() is as for eliminate, and inverse(k) is
+/// one over the strip's pivot k.
+template <class Above, class Inverse>
+__device__ inline void substitute(const Rows& rows, Strip& unsolved, Strip& solved, int column,
+                                  Above above, Inverse inverse) {
+  const int mine = warp_top() + lane();
+  unsolved.put(rows.values[0][0]);
+  __syncwarp();
+  if (lane() < kFragmentRows) {
+    Real row[kStrip];
+#pragma unroll
+    for (int k = 0; k < kStrip; ++k) {
+      row[k] = unsolved.rows[mine][k];
+#pragma unroll
+      for (int j = 0; j < k; ++j) {
+        row[k] -= row[j] * above(column + k, j);
+      }
+      row[k] *= inverse(k);
+    }
+#pragma unroll
+    for (int k = 0; k < kStrip; ++k) {
+      solved.rows[mine][k] = row[k];
+    }
+  }
+  __syncwarp();
+}
+
 /// Solves and stores the half of a tile from kLeft. Each warp goes at its own pace.
 template <int kLeft>
 __device__ inline void solve_half(Rows& rows, SolveMemory& memory, const Lower& tile) {
-  const int mine = warp_top() + lane();
 #pragma unroll
   for (int column = kLeft; column < kLeft + kHalf; column += kStrip) {
     const auto above = [&](int j, int k) { return memory.diagonal(j, column + k); };
-    memory.unsolved.put(rows.values[0][0]);
-    __syncwarp();
-    if (lane() < kFragmentRows) {
-      Real row[kStrip];
-#pragma unroll
-      for (int k = 0; k < kStrip; ++k) {
-        row[k] = memory.unsolved.rows[mine][k];
-#pragma unroll
-        for (int j = 0; j < k; ++j) {
-          row[k] -= row[j] * above(column + k, j);
-        }
-        row[k] *= memory.inverses[column + k];
-      }
-#pragma unroll
-      for (int k = 0; k < kStrip; ++k) {
-        memory.solved.rows[mine][k] = row[k];
-      }
-    }
-    __syncwarp();
+    substitute(rows, memory.unsolved, memory.solved, column, above,
+               [&](int k) { return memory.inverses[column + k]; });
     eliminate<1, kStrips - 1 - kLeft / kStrip>(rows, memory.solved, column + kStrip, above);
     memory.solved.store<kFragmentRows>(tile, warp_top(), column);
   }
@@ -221,11 +244,7 @@ __device__ inline void solve_half(Rows& rows, SolveMemory& memory, const Lower& 
 /// Solves and stores a tile below the diagonal, as the diagonal tile's columns appear.
 __device__ inline void solve_tile(Rows& rows, SolveMemory& memory, const Lower& tile,
                                   const Lower& diagonal, const Schedule& schedule) {
-  const auto await = [&](int columns) {
-    const int left = schedule.column() * abi::kTile;
-    return schedule.await(schedule.column(), schedule.column(), left + columns) - left;
-  };
-  const int ready = await(kHalf);
+  const int ready = schedule.await_diagonal(kHalf);
   memory.load(diagonal, 0, ready);
   solve_half<0>(rows, memory, tile);
   if (ready < abi::kTile) {
@@ -233,7 +252,7 @@ __device__ inline void solve_tile(Rows& rows, SolveMemory& memory, const Lower& 
     if (threadIdx.x == 32) {  // Beside the threads that poll.
       schedule.publish(kHalf);
     }
-    await(abi::kTile);
+    schedule.await_diagonal(abi::kTile);
     memory.load(diagonal, kHalf, abi::kTile);
   }
   solve_half<kHalf>(rows, memory, tile);

@@ -1,0 +1,78 @@
+// The quick way from one block to the next along the diagonal.
+//
+// A counter takes three trips to the L2 cache: the release, the poll, and the read of the tile. On
+// a wire each word has half data and half stamp, so the poll is the read, and nothing is released.
+#pragma once
+
+#include "tile.cuh"
+
+namespace ringlane::linalg {
+
+/// Carries one tile, strip by strip, from each thread of a block to the same thread of another.
+/// Every use writes all of it with a new stamp, and must follow the last use's reads.
+class Wire {
+ public:
+  /// A thread's share of a strip.
+  struct alignas(16) Entries {
+    Real at[abi::kWireEntries];
+  };
+
+  __device__ Wire(Counter* words, unsigned stamp) : words_(words + threadIdx.x), stamp_(stamp) {}
+
+  __device__ void send(int strip, const Entries& entries) const {
+    unsigned halves[kWords];
+    memcpy(halves, &entries, sizeof entries);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      word(strip, i) = Counter{stamp_} << 32 | halves[i];
+    }
+  }
+
+  /// Starts reading a strip, which may not be there yet.
+  __device__ void peek(int strip) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      peeked_[i] = word(strip, i);
+    }
+  }
+
+  /// Waits for the strip that was peeked at last.
+  __device__ Entries receive(int strip) {
+    for (int polls = 0; !is_fresh(); ++polls) {
+      if (polls == kMaxPolls) {
+        __trap();
+      }
+      peek(strip);
+    }
+    unsigned halves[kWords];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      halves[i] = static_cast<unsigned>(peeked_[i]);
+    }
+    Entries entries;
+    memcpy(&entries, halves, sizeof entries);
+    return entries;
+  }
+
+ private:
+  static constexpr int kWords = sizeof(Entries) / sizeof(unsigned);
+
+  __device__ volatile Counter& word(int strip, int i) const {
+    return words_[(strip * kWords + i) * abi::kTileThreads];
+  }
+
+  __device__ bool is_fresh() const {
+    unsigned stale = 0;
+#pragma unroll
+    for (const Counter peeked : peeked_) {
+      stale |= static_cast<unsigned>(peeked >> 32) ^ stamp_;
+    }
+    return stale == 0;
+  }
+
+  Counter* words_;
+  unsigned stamp_;
+  Counter peeked_[kWords] = {};
+};
+
+}  // namespace ringlane::linalg
