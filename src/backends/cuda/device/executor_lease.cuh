@@ -26,10 +26,11 @@ struct Scratch {
 };
 static_assert(sizeof(Scratch) <= kScratchBytes);
 
-/// Past its deadline, a lease starts nothing, and the roster closes as soon as no worker is busy.
-/// If a task runs on, the others go back to work, since it may be waiting for one of theirs, and
-/// pause again later. The pauses grow until tasks like those that have ended, however out of step,
-/// all end within one. A task that never ends does not make them grow past a millisecond.
+/// Past its deadline, a lease starts nothing but one more turn of a sprint, and the roster closes
+/// as soon as no worker is busy. If a task runs on, the others go back to work, since it may be
+/// waiting for one of theirs, and pause again later. The pauses grow until tasks like those that
+/// have ended, however out of step, all end within one. A task that never ends does not make them
+/// grow past a millisecond.
 __device__ __forceinline__ bool in_pause(u64 overtime_ns, u64 longest_ns) {
   constexpr u32 kFirstPauseLog2 = 16;  // 66 us.
   constexpr u32 kUsualPauseLog2 = 20;  // 1 ms.
