@@ -155,7 +155,9 @@ class KernelEngine final : public Engine {
     const std::int64_t rows = divide_up(n_ - first, abi::kTile);
     // Matrices of one tile wait for nothing.
     const std::int64_t count = 1 + (rows > 1 || is_wired() ? rows * lower().batch : 0);
-    const std::int64_t words = count * abi::kCounterWords + (is_wired() ? 2 * abi::kWireWords : 0);
+    const std::int64_t wires = is_wired() ? 1 + divide_up(width, abi::kTile) : 0;
+    const std::int64_t words = count * abi::kCounterWords +
+                               wires * abi::wire_words(static_cast<int>(size_of(lower().scalar)));
     const Buffer counters = device().allocate(words * sizeof(Counter));
     counters.fill(Counter{0});
     panels_.emplace_back(panel(first, width), counters);

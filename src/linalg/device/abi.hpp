@@ -28,8 +28,8 @@ inline constexpr int kCounterWords = 16;
 
 /// What each thread has of a strip that goes over a Wire.
 inline constexpr int kWireEntries = 4;
-/// The words of one wire, which has room for a tile of doubles.
-inline constexpr int kWireWords = 2 * kTile * kTile;
+/// A wire has a word for every four bytes of a tile.
+LINALG_SHARED inline int wire_words(int entry_bytes) { return kTile * kTile * entry_bytes / 4; }
 
 /// Shared memory for one stage of a product's pipeline, for each row of its tile: 128 bytes of both
 /// operands, padded.

@@ -14,7 +14,6 @@ union TileMemory {
   Pipeline<kTile, abi::kTileThreads> pipeline;
   FactorMemory factor;
   SolveMemory solve;
-  FollowMemory follow;
 };
 static_assert(sizeof(TileMemory) <= kStages * kTile * abi::kStageBytesPerRow);
 
@@ -50,11 +49,11 @@ __device__ inline void subtract_left(Rows& rows, TileMemory& memory, const Lower
   rows.add(-1, sum);
 }
 
-/// A bad pivot stops nothing: NaNs flow through the later tiles. The first to write here has the
-/// first bad pivot, since a diagonal tile has heard from all those before it but the last.
+/// A bad pivot stops nothing: NaNs flow through the later tiles. Diagonal tiles come here in order,
+/// so the first to write has the first bad pivot.
 __device__ inline void report(int& info, int pivots_before, int bad_pivot,
                               const Schedule& schedule) {
-  if (bad_pivot != 0 && schedule.column() != 0) {
+  if (kWired && schedule.column() != 0) {  // A wire orders nothing but itself.
     schedule.await_last_diagonal();
   }
   if (pivots_before == 0 || (bad_pivot != 0 && info == 0)) {
@@ -85,8 +84,8 @@ extern "C" __global__ void __launch_bounds__(abi::kTileThreads, LINALG_BLOCKS)
       if (threadIdx.x == 0) {
         report(info[schedule.matrix()], panel.first + left, bad_pivot, schedule);
       }
-    } else if (kWired && top == left + kTile) {
-      solve_by_wire(rows, memory.follow, matrix.from(top, left), schedule);
+    } else if (kWired) {
+      solve_by_wire(rows, memory.solve, matrix.from(top, left), schedule);
     } else {
       solve_tile(rows, memory.solve, matrix.from(top, left), matrix.from(left, left), schedule);
     }

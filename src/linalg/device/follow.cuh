@@ -1,62 +1,66 @@
-// The two tiles that a single matrix's chain of pivots runs through, after a diagonal one: that
-// under it, and the next on the diagonal. Each follows the one before by a strip, over a wire.
+// How the tiles of a lone matrix follow its chain of pivots closely, over wires.
 #pragma once
 
 #include "strips.cuh"
 
 namespace ringlane::linalg {
 
-/// Calls use(strip, column) for each strip of the tile on the wire, once the block has all of it.
-/// Before that each thread calls adjust(strip, column), which may change its own share.
-template <class Adjust, class Use>
-__device__ inline void for_each_strip(Wire wire, Strip (&strips)[2], Adjust adjust, Use use) {
-  wire.peek(0);
-#pragma unroll 1
-  for (int index = 0; index < kStrips; ++index) {
-    Strip& strip = strips[index & 1];
-    strip.share() = wire.receive(index);
-    wire.peek(min(index + 1, kStrips - 1));
-    adjust(strip, index * kStrip);
-    __syncthreads();
-    use(strip, index * kStrip);
+/// Solves columns [kFirst, kLast) of a tile, once the diagonal tile has sent them.
+template <int kFirst, int kLast>
+__device__ inline void solve_part_by_wire(Rows& rows, SolveMemory& memory, const Lower& tile,
+                                          const Schedule& schedule) {
+  constexpr int kCount = (kLast - kFirst) / kStrip;
+  const Wire wire = schedule.factored_wire();
+  Wire::Parcel parcels[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    parcels[i] = wire.peek(kFirst / kStrip + i);
   }
-}
-
-struct FollowMemory {
-  Strip diagonal[2];
-  Strip unsolved;
-  Strip solved;
-};
-
-/// As solve_tile, for the tile right under the diagonal one.
-__device__ inline void solve_by_wire(Rows& rows, FollowMemory& memory, const Lower& tile,
-                                     const Schedule& schedule) {
+  const int row = Strip::share_row();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const Wire::Entries entries = wire.receive(kFirst / kStrip + i, parcels[i]);
+#pragma unroll
+    for (int k = 0; k < abi::kWireEntries; ++k) {
+      memory.diagonal(row, kFirst + i * kStrip + Strip::share_column() + k) = entries.at[k];
+    }
+  }
+  __syncwarp();
+  if (kFirst <= row && row < kLast && Strip::share_column() == 0) {
+    memory.inverses[row] = 1 / memory.diagonal(row, row);
+  }
+  __syncthreads();
   const Wire onward = schedule.solved_wire(schedule.column());
-  const auto invert_pivot = [](Strip& diagonal, int column) {
-    const unsigned k = Strip::share_row() - column - Strip::share_column();
-    if (k < abi::kWireEntries) {
-      diagonal.share().at[k] = 1 / diagonal.share().at[k];
+  solve_strips<kFirst, kLast>(rows, memory, tile, [&](int column) {
+    if (schedule.row() == schedule.column() + 1) {
+      onward.send(column / kStrip, memory.solved.share());
     }
-  };
-  const auto solve = [&](const Strip& diagonal, int column) {
-    const auto above = [&](int j, int k) { return diagonal.rows[j][k]; };
-    substitute(rows, memory.unsolved, memory.solved, column, above,
-               [&](int k) { return above(column + k, k); });
-    onward.send(column / kStrip, memory.solved.share());
-    if (column + kStrip < abi::kTile) {
-      eliminate<1, kStrips - 1>(rows, memory.solved, column + kStrip, above);
-    }
-    memory.solved.store<kFragmentRows>(tile, warp_top(), column);
-  };
-  for_each_strip(schedule.factored_wire(), memory.diagonal, invert_pivot, solve);
+  });
 }
 
-/// Subtracts the product of a diagonal tile's left neighbour. factor_tile may follow with no
-/// barrier.
+/// As solve_tile. The next diagonal tile waits for the last part, so that is short.
+__device__ inline void solve_by_wire(Rows& rows, SolveMemory& memory, const Lower& tile,
+                                     const Schedule& schedule) {
+  constexpr int kLastPart = abi::kTile - 2 * kStrip;
+  solve_part_by_wire<0, kHalf>(rows, memory, tile, schedule);
+  publish_half(schedule);
+  solve_part_by_wire<kHalf, kLastPart>(rows, memory, tile, schedule);
+  solve_part_by_wire<kLastPart, abi::kTile>(rows, memory, tile, schedule);
+}
+
+/// Subtracts the product of a diagonal tile's left neighbour, strip by strip. factor_tile may
+/// follow with no barrier.
 __device__ inline void subtract_by_wire(Rows& rows, FactorMemory& memory,
                                         const Schedule& schedule) {
+  const Wire wire = schedule.solved_wire(schedule.column() - 1);
+  Wire::Parcel parcel = wire.peek(0);
   Rows sum;
-  const auto multiply = [&](const Strip& strip, int) {
+#pragma unroll 1
+  for (int index = 0; index < kStrips; ++index) {
+    Strip& strip = memory.solved[index & 1];
+    strip.share() = wire.receive(index, parcel);
+    parcel = wire.peek(min(index + 1, kStrips - 1));
+    __syncthreads();
     Rows part;  // See multiply_slab.
     multiply_step(
         kSingle ? part : sum, [&](int i, int k) { return strip.rows[warp_top() + i][k]; },
@@ -64,9 +68,7 @@ __device__ inline void subtract_by_wire(Rows& rows, FactorMemory& memory,
     if constexpr (kSingle) {
       sum.add(1, part);
     }
-  };
-  for_each_strip(
-      schedule.solved_wire(schedule.column() - 1), memory.solved, [](Strip&, int) {}, multiply);
+  }
   rows.add(-1, sum);
 }
 

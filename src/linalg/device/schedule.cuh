@@ -24,7 +24,7 @@ class Schedule {
   };
 
   /// counters[0] is the next ticket. Then comes the progress of each row of tiles of each matrix,
-  /// left of the diagonal and on it, and then the two wires.
+  /// left of the diagonal and on it, and then the wires.
   __device__ Schedule(const abi::Panel& panel, Counter* counters, Mailbox& mailbox)
       : counters_(counters),
         mailbox_(mailbox),
@@ -86,13 +86,12 @@ class Schedule {
     }
   }
 
-  // All columns share two wires. Each tile on the chain of pivots needs all of the one before it,
-  // so by the time that it sends, the one before that has been read.
+  /// From this column's diagonal tile to all under it.
+  __device__ Wire factored_wire() const { return wire(1 + column_, column_); }
 
-  /// For this column's diagonal tile.
-  __device__ Wire factored_wire() const { return wire(0, column_); }
-  /// For the tile under a column's diagonal one.
-  __device__ Wire solved_wire(int column) const { return wire(1, column); }
+  /// From the tile right under a column's diagonal one to the next on the diagonal. All columns
+  /// share it, since the next to send waits for that diagonal tile.
+  __device__ Wire solved_wire(int column) const { return wire(0, column); }
 
  private:
   __device__ Counter* progress(int row) const {
@@ -100,7 +99,7 @@ class Schedule {
   }
 
   __device__ Wire wire(int which, int column) const {
-    return {progress(rows_) + which * abi::kWireWords,
+    return {progress(rows_) + which * abi::wire_words(sizeof(Real)),
             static_cast<unsigned>(base_ / abi::kTile) + column + 1};
   }
 

@@ -2,8 +2,8 @@
 //
 // Both go through the tile in strips of 8 columns. Each row of a strip is solved by one lane, by
 // substitution against an 8 x 8 block in its registers, and tensor instructions then take the strip
-// out of the columns to its right. Both publish their first half early, so that the tiles that wait
-// for them work on it meanwhile.
+// out of the columns to its right. Both hand on their first columns early, so that the tiles that
+// wait for them work on those meanwhile.
 #pragma once
 
 #include "product.cuh"
@@ -161,7 +161,7 @@ __device__ inline int factor_tile(Rows& rows, FactorMemory& memory, const Lower&
       if (warp == 1) {
         previous.store<abi::kTile>(tile, 0, column - kStrip);
         __syncwarp();
-        if (column == kHalf && lane() == 0) {
+        if (!kWired && column == kHalf && lane() == 0) {
           schedule.publish(kHalf);
         }
       }
@@ -201,43 +201,44 @@ struct SolveMemory {
   }
 };
 
-/// A warp solves its rows of the strip at `column`. above() is as for eliminate, and inverse(k) is
-/// one over the strip's pivot k.
-template <class Above, class Inverse>
-__device__ inline void substitute(const Rows& rows, Strip& unsolved, Strip& solved, int column,
-                                  Above above, Inverse inverse) {
+/// Solves and stores columns [kFirst, kLast) of a tile. Each warp goes at its own pace, and calls
+/// solved(column) as soon as it has its rows of a strip in memory.solved.
+template <int kFirst, int kLast, class Solved>
+__device__ inline void solve_strips(Rows& rows, SolveMemory& memory, const Lower& tile,
+                                    Solved solved) {
   const int mine = warp_top() + lane();
-  unsolved.put(rows.values[0][0]);
-  __syncwarp();
-  if (lane() < kFragmentRows) {
-    Real row[kStrip];
 #pragma unroll
-    for (int k = 0; k < kStrip; ++k) {
-      row[k] = unsolved.rows[mine][k];
+  for (int column = kFirst; column < kLast; column += kStrip) {
+    const auto above = [&](int j, int k) { return memory.diagonal(j, column + k); };
+    memory.unsolved.put(rows.values[0][0]);
+    __syncwarp();
+    if (lane() < kFragmentRows) {
+      Real row[kStrip];
 #pragma unroll
-      for (int j = 0; j < k; ++j) {
-        row[k] -= row[j] * above(column + k, j);
+      for (int k = 0; k < kStrip; ++k) {
+        row[k] = memory.unsolved.rows[mine][k];
+#pragma unroll
+        for (int j = 0; j < k; ++j) {
+          row[k] -= row[j] * above(column + k, j);
+        }
+        row[k] *= memory.inverses[column + k];
       }
-      row[k] *= inverse(k);
-    }
 #pragma unroll
-    for (int k = 0; k < kStrip; ++k) {
-      solved.rows[mine][k] = row[k];
+      for (int k = 0; k < kStrip; ++k) {
+        memory.solved.rows[mine][k] = row[k];
+      }
     }
+    __syncwarp();
+    solved(column);
+    eliminate<1, kStrips - 1 - kFirst / kStrip>(rows, memory.solved, column + kStrip, above);
+    memory.solved.store<kFragmentRows>(tile, warp_top(), column);
   }
-  __syncwarp();
 }
 
-/// Solves and stores the half of a tile from kLeft. Each warp goes at its own pace.
-template <int kLeft>
-__device__ inline void solve_half(Rows& rows, SolveMemory& memory, const Lower& tile) {
-#pragma unroll
-  for (int column = kLeft; column < kLeft + kHalf; column += kStrip) {
-    const auto above = [&](int j, int k) { return memory.diagonal(j, column + k); };
-    substitute(rows, memory.unsolved, memory.solved, column, above,
-               [&](int k) { return memory.inverses[column + k]; });
-    eliminate<1, kStrips - 1 - kLeft / kStrip>(rows, memory.solved, column + kStrip, above);
-    memory.solved.store<kFragmentRows>(tile, warp_top(), column);
+__device__ inline void publish_half(const Schedule& schedule) {
+  __syncthreads();
+  if (threadIdx.x == 32) {  // Beside the threads that poll.
+    schedule.publish(kHalf);
   }
 }
 
@@ -246,16 +247,13 @@ __device__ inline void solve_tile(Rows& rows, SolveMemory& memory, const Lower& 
                                   const Lower& diagonal, const Schedule& schedule) {
   const int ready = schedule.await_diagonal(kHalf);
   memory.load(diagonal, 0, ready);
-  solve_half<0>(rows, memory, tile);
+  solve_strips<0, kHalf>(rows, memory, tile, [](int) {});
   if (ready < abi::kTile) {
-    __syncthreads();
-    if (threadIdx.x == 32) {  // Beside the threads that poll.
-      schedule.publish(kHalf);
-    }
+    publish_half(schedule);
     schedule.await_diagonal(abi::kTile);
     memory.load(diagonal, kHalf, abi::kTile);
   }
-  solve_half<kHalf>(rows, memory, tile);
+  solve_strips<kHalf, abi::kTile>(rows, memory, tile, [](int) {});
 }
 
 }  // namespace ringlane::linalg

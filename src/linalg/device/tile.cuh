@@ -49,6 +49,9 @@ struct alignas(16) SharedTile {
   /// The padding spreads the elements of a tensor instruction over all banks.
   Real lines[kLines][kLineLength + (kColumnMajor && kSingle ? 8 : 4)];
 
+  __device__ Real& operator()(int row, int column) {
+    return kColumnMajor ? lines[column][row] : lines[row][column];
+  }
   __device__ Real operator()(int row, int column) const {
     return kColumnMajor ? lines[column][row] : lines[row][column];
   }

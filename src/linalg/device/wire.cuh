@@ -1,4 +1,4 @@
-// The quick way from one block to the next along the diagonal.
+// The quick way for a tile to go from one block to others.
 //
 // A counter takes three trips to the L2 cache: the release, the poll, and the read of the tile. On
 // a wire each word has half data and half stamp, so the poll is the read, and nothing is released.
@@ -8,13 +8,18 @@
 
 namespace ringlane::linalg {
 
-/// Carries one tile, strip by strip, from each thread of a block to the same thread of another.
-/// Every use writes all of it with a new stamp, and must follow the last use's reads.
+/// Carries one tile, strip by strip, from each thread of a block to the same thread of others. Each
+/// use needs a new stamp, and must follow the last use's reads.
 class Wire {
  public:
   /// A thread's share of a strip.
   struct alignas(16) Entries {
     Real at[abi::kWireEntries];
+  };
+  static constexpr int kWords = sizeof(Entries) / sizeof(unsigned);
+  /// Those, or stale ones, as they lie on the wire.
+  struct Parcel {
+    Counter words[kWords];
   };
 
   __device__ Wire(Counter* words, unsigned stamp) : words_(words + threadIdx.x), stamp_(stamp) {}
@@ -29,25 +34,27 @@ class Wire {
   }
 
   /// Starts reading a strip, which may not be there yet.
-  __device__ void peek(int strip) {
+  __device__ Parcel peek(int strip) const {
+    Parcel parcel;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      peeked_[i] = word(strip, i);
+      parcel.words[i] = word(strip, i);
     }
+    return parcel;
   }
 
-  /// Waits for the strip that was peeked at last.
-  __device__ Entries receive(int strip) {
-    for (int polls = 0; !is_fresh(); ++polls) {
+  /// Waits for a strip, given what a peek at it found.
+  __device__ Entries receive(int strip, Parcel parcel) const {
+    for (int polls = 0; !is_fresh(parcel); ++polls) {
       if (polls == kMaxPolls) {
         __trap();
       }
-      peek(strip);
+      parcel = peek(strip);
     }
     unsigned halves[kWords];
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      halves[i] = static_cast<unsigned>(peeked_[i]);
+      halves[i] = static_cast<unsigned>(parcel.words[i]);
     }
     Entries entries;
     memcpy(&entries, halves, sizeof entries);
@@ -55,24 +62,21 @@ class Wire {
   }
 
  private:
-  static constexpr int kWords = sizeof(Entries) / sizeof(unsigned);
-
   __device__ volatile Counter& word(int strip, int i) const {
     return words_[(strip * kWords + i) * abi::kTileThreads];
   }
 
-  __device__ bool is_fresh() const {
+  __device__ bool is_fresh(const Parcel& parcel) const {
     unsigned stale = 0;
 #pragma unroll
-    for (const Counter peeked : peeked_) {
-      stale |= static_cast<unsigned>(peeked >> 32) ^ stamp_;
+    for (const Counter word : parcel.words) {
+      stale |= static_cast<unsigned>(word >> 32) ^ stamp_;
     }
     return stale == 0;
   }
 
   Counter* words_;
   unsigned stamp_;
-  Counter peeked_[kWords] = {};
 };
 
 }  // namespace ringlane::linalg
