@@ -69,6 +69,8 @@ class Engine final : public Supervisor {
   void stream_advanced() override;
   /// A signal has changed.
   void notice();
+  /// Retires what has ended, without waiting for the dispatcher to.
+  void catch_up();
   /// A task of the queue that was submitted before `serial` and has not ended.
   RecordPtr unended(QueueState& queue, u64 serial);
   /// The first failure in the queue that no wait has thrown.

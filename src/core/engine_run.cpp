@@ -267,6 +267,18 @@ void Engine::notice() {
   }
 }
 
+void Engine::catch_up() {
+  const Lock lock(mutex_);
+  try {
+    if (!doom_) {
+      retire_passed();
+      start_ready();
+    }
+  } catch (const Error& error) {
+    lose(error.what());
+  }
+}
+
 RecordPtr Engine::unended(QueueState& queue, u64 serial) {
   const Lock lock(mutex_);
   // The latest is likely to end last, and the earliest to have ended unnoticed.

@@ -47,6 +47,14 @@ std::string quote(std::string_view text) {
 
 }  // namespace
 
+/// A run that has ended keeps the nodes until it retires. The dispatcher would then free them all
+/// under the engine's lock, and hold up every submitter.
+GraphState::~GraphState() {
+  if (!runs_.empty() && runs_.back().done()) {
+    device().engine.catch_up();
+  }
+}
+
 DeviceState& GraphState::device() const { return *owner_->state; }
 
 std::string GraphState::name_of(u32 node) const {

@@ -15,6 +15,9 @@ struct Edge {
 class GraphState {
  public:
   explicit GraphState(std::shared_ptr<DeviceOwner> device) : owner_(std::move(device)) {}
+  GraphState(const GraphState&) = delete;
+  GraphState& operator=(const GraphState&) = delete;
+  ~GraphState();
 
   [[nodiscard]] DeviceState& device() const;
   [[nodiscard]] const std::vector<WorkPtr>& nodes() const { return nodes_; }
