@@ -38,14 +38,12 @@ __device__ inline void solve_part_by_wire(Rows& rows, SolveMemory& memory, const
   });
 }
 
-/// As solve_tile. The next diagonal tile waits for the last part, so that is short.
+/// As solve_tile.
 __device__ inline void solve_by_wire(Rows& rows, SolveMemory& memory, const Lower& tile,
                                      const Schedule& schedule) {
-  constexpr int kLastPart = abi::kTile - 2 * kStrip;
   solve_part_by_wire<0, kHalf>(rows, memory, tile, schedule);
   publish_half(schedule);
-  solve_part_by_wire<kHalf, kLastPart>(rows, memory, tile, schedule);
-  solve_part_by_wire<kLastPart, abi::kTile>(rows, memory, tile, schedule);
+  solve_part_by_wire<kHalf, abi::kTile>(rows, memory, tile, schedule);
 }
 
 /// Subtracts the product of a diagonal tile's left neighbour, strip by strip. factor_tile may
