@@ -1,4 +1,4 @@
-// ringlane-bench dispatch. docs/performance.md describes each case.
+// ringlane-bench dispatch. docs/benchmarks.md describes each case.
 #include <fmt/core.h>
 
 #include <algorithm>

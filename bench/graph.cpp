@@ -1,4 +1,4 @@
-// ringlane-bench graph. docs/performance.md describes each case.
+// ringlane-bench graph. docs/benchmarks.md describes each case.
 #include <algorithm>
 #include <array>
 #include <memory>

@@ -1,4 +1,4 @@
-// ringlane-bench roundtrip. docs/streams.md describes it.
+// ringlane-bench roundtrip. docs/benchmarks.md describes it.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// ringlane-bench stream. docs/streams.md describes each case.
+// ringlane-bench stream. docs/benchmarks.md describes each case.
 #include <fmt/core.h>
 #include <ringlane/stream/shm.h>
 
