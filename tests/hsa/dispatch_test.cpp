@@ -391,6 +391,12 @@ TEST_P(Dispatch, AMalformedPacketRunsNothingAndEarlierOnesEnd) {
   REFUSED(error_of([](Packet& bad) { bad.setup = 0; }), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.workgroup_size_x = 0; }), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.grid_size_y = 2; }), INVALID_PACKET_FORMAT);
+  REFUSED(error_of([](Packet& bad) { bad.grid_size_x = 1U << 31; }), INVALID_PACKET_FORMAT);
+  const auto too_tall = [](Packet& bad) {
+    bad.setup = 2;
+    bad.grid_size_y = 65'536;
+  };
+  REFUSED(error_of(too_tall), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.grid_size_x = bad.workgroup_size_x = 65'535; }),
           INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.kernarg_address = nullptr; }), INVALID_PACKET_FORMAT);

@@ -262,6 +262,7 @@ TEST_F(Factors, AreRefusedByAllRanksIfOneHasBadInput) {
   const bool last = job.rank() == job.size() - 1;
   expect_refusal("square", true, [](Matrix& a) { a.columns = 4; });
   expect_refusal("row_block is 0", true, [](Matrix& a) { a.row_block = 0; });
+  expect_refusal("2147483648", true, [](Matrix& a) { a.rows = a.columns = 1LL << 31; });
   expect_refusal("first_row", true, [&](Matrix& a) { a.first_row = squarest.rows(); });
   expect_refusal("leading_dimension is 1", last, [](Matrix& a) { a.leading_dimension = 1; });
   expect_refusal("its buffer has 0", last, [](Matrix& a) { a.buffer = {}; });

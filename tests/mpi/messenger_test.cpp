@@ -211,6 +211,7 @@ TEST_F(Messages, NeedARankAndATagThatExist) {
   const Buffer word = device_.allocate(8);
   EXPECT_REFUSED(messenger_->send(queue_, word, {job_.size()}), "no rank");
   EXPECT_REFUSED(messenger_->receive(queue_, word, {0, -1}), "tag -1");
+  EXPECT_REFUSED(messenger_->send(queue_, word, {0, 32'768}), "tag 32768");
   EXPECT_REFUSED(messenger_->receive(queue_, Signal{}, {0}), "Signal");
   EXPECT_TRUE(queue_.idle());
 }
