@@ -109,7 +109,13 @@ struct Player : Random {
 
   /// For a kernel that strides over its data: whole and ragged warps, on one worker or several.
   Launch launch() {
-    return {.grid = size(5), .block = pick({1, 7, 32, 33, 64, 256}), .path = path()};
+#ifdef __SANITIZE_THREAD__
+    // It takes about 11 memory mappings for each fiber, and Linux allows a process 65,530.
+    constexpr int kWidest = 64;
+#else
+    constexpr int kWidest = 256;
+#endif
+    return {.grid = size(5), .block = pick({1, 7, 32, 33, 64, kWidest}), .path = path()};
   }
 
   Commons& commons;
