@@ -37,6 +37,13 @@ void erase_scopes(std::string& text, std::string_view opening) {
   }
 }
 
+/// Numba puts a hundred letters in these.
+void erase_tags(std::string& text) {
+  for (std::size_t at = text.find("[abi:"); at != kNowhere; at = text.find("[abi:", at)) {
+    text.erase(at, std::min(text.find(']', at), text.size()) + 1 - at);
+  }
+}
+
 std::optional<std::string> demangle(const std::string& symbol) {
   if (!symbol.starts_with("_Z")) {  // Or a variable called `i` would become "int".
     return std::nullopt;
@@ -49,6 +56,7 @@ std::optional<std::string> demangle(const std::string& symbol) {
   std::string text = demangled.get();
   erase_scopes(text, "(anonymous namespace)");
   erase_scopes(text, "_INTERNAL_");  // NVIDIA's scope for what is static.
+  erase_tags(text);
   return text;
 }
 

@@ -105,6 +105,7 @@ TEST(Symbols, GiveNamesAndTypes) {
   EXPECT_EQ(source_name("_ZN6tables4gainE"), "tables::gain");
   EXPECT_EQ(source_name("_ZN4blas5scaleIfEEvPT_S1_"), "blas::scale<float>");
   EXPECT_EQ(source_name("_ZN12_GLOBAL__N_11kEPi"), "k");
+  EXPECT_EQ(source_name("_ZN8__main__5saxpyB2v1B4cw51Ef10float32_2a"), "__main__::saxpy");
   EXPECT_EQ(parameter_types("_Z1kv"), Strings{});
   EXPECT_EQ(parameter_types("_Z1kPKf4PairIifEPFiiiE"),
             (Strings{"const float*", "Pair<int, float>", "int (*)(int, int)"}));
