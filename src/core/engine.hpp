@@ -70,7 +70,7 @@ class Engine final : public Supervisor {
   /// A signal has changed.
   void notice();
   /// Retires what has ended, without waiting for the dispatcher to.
-  void catch_up();
+  void retire_ended();
   /// A task of the queue that was submitted before `serial` and has not ended.
   RecordPtr unended(QueueState& queue, u64 serial);
   /// The first failure in the queue that no wait has thrown.

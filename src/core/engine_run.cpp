@@ -198,12 +198,17 @@ void Engine::retire(const RecordPtr& record) {
 }
 
 /// A user's function may own anything, even the last handle on this device, so it is destroyed
-/// without the lock, and not on the dispatcher's thread.
+/// without the lock, and not on the dispatcher's thread. Buffers go at once: see Device::wrap.
 void Engine::discard(Work&& work) {
-  const auto* graph = work.as<GraphWork>();
-  if (work.as<HostWork>() != nullptr || work.as<NativeWork>() != nullptr ||
-      (graph != nullptr && graph->image->has_functions())) {
-    device_.threads.post([held = std::make_shared<Work>(std::move(work))] {}, Priority::low);
+  std::shared_ptr<const void> functions;
+  if (const auto* graph = work.as<GraphWork>()) {
+    functions = graph->image->functions();
+    work = BarrierWork{};  // First, so that the pool's is the last reference.
+  } else if (work.as<HostWork>() != nullptr || work.as<NativeWork>() != nullptr) {
+    functions = std::make_shared<Work>(std::move(work));
+  }
+  if (functions) {
+    device_.threads.post([held = std::move(functions)] {}, Priority::low);
   }
 }
 
@@ -267,7 +272,7 @@ void Engine::notice() {
   }
 }
 
-void Engine::catch_up() {
+void Engine::retire_ended() {
   const Lock lock(mutex_);
   try {
     if (!doom_) {

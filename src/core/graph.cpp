@@ -51,7 +51,7 @@ std::string quote(std::string_view text) {
 /// under the engine's lock, and hold up every submitter.
 GraphState::~GraphState() {
   if (!runs_.empty() && runs_.back().done()) {
-    device().engine.catch_up();
+    device().engine.retire_ended();
   }
 }
 

@@ -30,8 +30,12 @@ GraphImage::GraphImage(const GraphState& graph)
     } else if (const auto* update = work.as<Alter>()) {
       updated_.push_back(update->signal);
       sends_messages_ = true;
+    } else if (work.as<HostWork>() != nullptr || work.as<NativeWork>() != nullptr) {
+      if (!functions_) {
+        functions_ = std::make_shared<std::vector<WorkPtr>>();
+      }
+      functions_->push_back(works_[node]);
     }
-    has_functions_ |= work.as<HostWork>() != nullptr || work.as<NativeWork>() != nullptr;
   }
   try {
     const Weave woven = weave(graph, shape);

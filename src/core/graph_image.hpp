@@ -37,7 +37,8 @@ class GraphImage {
   [[nodiscard]] bool sends_messages() const { return sends_messages_; }
   /// Whether it can come to have work that no host thread hears of.
   [[nodiscard]] bool stirs_unseen() const { return !waits_.empty() || has_children_; }
-  [[nodiscard]] bool has_functions() const { return has_functions_; }
+  /// Keeps its host and native nodes alive. Null if it has none.
+  [[nodiscard]] std::shared_ptr<const void> functions() const { return functions_; }
 
   // For the thread that submits.
 
@@ -95,6 +96,7 @@ class GraphImage {
 
   std::shared_ptr<DeviceState> device_;
   std::vector<WorkPtr> works_;
+  std::shared_ptr<std::vector<WorkPtr>> functions_;
   std::vector<Place> places_;
   std::deque<Site> sites_;
   std::vector<Await> waits_;
@@ -108,7 +110,6 @@ class GraphImage {
   u32 start_ = 0;
   bool woven_ = false;
   bool sends_messages_ = false;
-  bool has_functions_ = false;
   bool has_children_ = false;
   std::atomic<bool> broken_{false};
 };

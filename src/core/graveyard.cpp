@@ -51,6 +51,7 @@ bool Graveyard::bury(std::unique_ptr<Resource> resource) {
 }
 
 bool Graveyard::sweep() {
+  const std::scoped_lock turn(sweep_mutex_);
   std::vector<Grave> due;
   const std::scoped_lock lock(mutex_);
   const auto gone = std::ranges::partition(graves_, [&](Grave& grave) { return !is_due(grave); });

@@ -65,7 +65,7 @@ class Graveyard {
 
   /// Returns whether it had to be kept.
   bool bury(std::unique_ptr<Resource> resource);
-  /// Deletes what can go. Returns whether anything is left.
+  /// Returns once what can go is gone, whichever thread deletes it: whether anything is left.
   bool sweep();
   /// No task will run any more: from now on, everything goes at once.
   void close();
@@ -85,6 +85,7 @@ class Graveyard {
 
   bool is_due(Grave& grave) const;
 
+  std::mutex sweep_mutex_;  // Held while graves are deleted, which `mutex_` cannot be.
   std::mutex mutex_;
   std::vector<Enrolled> rings_;
   u64 enrolled_ = 0;

@@ -122,6 +122,26 @@ TEST_F(GpuMemory, NewPagesAtAnOldAddressAreNotMistakenForTheOld) {
   munmap(address, kBytes);
 }
 
+TEST_F(GpuMemory, AGraphThatWentBeforeItsRunKeepsNoOldPagesPinned) {
+  constexpr std::size_t kBytes = 4096;
+  void* address = nullptr;
+  for (int round = 0; round < 50; ++round) {
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (address == nullptr ? 0 : MAP_FIXED);
+    address = mmap(address, kBytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    ASSERT_NE(address, MAP_FAILED);
+    const Signal go = device.make_signal();
+    Graph graph = device.make_graph();
+    graph.add_host([] {});
+    graph.add(add, {.block = 32}, device.wrap(address, kBytes), round, 1);
+    const Task run = queue.submit(graph, {.waits = {go.at_least(1)}});
+    graph = {};
+    go.set(1);
+    run.wait(kHang);
+    ASSERT_EQ(*static_cast<const int*>(address), round);
+  }
+  munmap(address, kBytes);
+}
+
 TEST_F(GpuMemory, WrapsAReadOnlyMappingOfAFile) {
   int supported = 0;
   ASSERT_CUDA(cudaDeviceGetAttribute(&supported, cudaDevAttrHostRegisterReadOnlySupported, 0));
