@@ -41,7 +41,7 @@ class Task {
   void on_completion(std::function<void(std::exception_ptr)> callback) const;
 
   /// Makes later work in the user's CUDA stream wait until this task has ended. Does not block.
-  /// Until then, loading a kernel, as its first launch does, can deadlock: see docs/tasks.md.
+  /// Until then, cudaFree, or a kernel's first launch, can deadlock: see docs/tasks.md.
   void hold_stream(NativeStream stream) const;
 
   /// Waits for the task. Throws Error unless its queue takes timestamps and its times are still

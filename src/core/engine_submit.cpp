@@ -493,7 +493,6 @@ void Engine::hold_stream(const Task& task, NativeStream stream) {
   }
   // A stream that waits can stall the launch of the next lease, so the present one must go on.
   resident_.count_stream_holds(1);
-  resident_.wake();
   Draft draft{enlist(*internal_, ReleaseWork{})};
   u64* word = &words_of(*draft.record).streamed;
   depend(draft, awaited, false);

@@ -149,6 +149,11 @@ void Resident::count_stream_holds(int change) {
   if (!dismissed_) {
     abi::store<Order::sequential>(&control().stay, control().stay + change);
   }
+  if (change > 0) {
+    wake();
+    // Another thread may be waking it, and not have told the back end yet.
+    const std::scoped_lock lock(activity_mutex_);
+  }
 }
 
 u32 Resident::acquire_lane() {

@@ -53,7 +53,7 @@ class Resident {
   /// Any thread. Parks it for good, whatever it has left to do.
   void dismiss();
 
-  /// While there are any, leases do not end.
+  /// While there are any, leases do not end. Wakes the executor for a new one.
   void count_stream_holds(int change);
 
   // Lanes.

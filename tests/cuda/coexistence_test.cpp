@@ -194,6 +194,24 @@ TEST_F(Coexistence, TasksAndUserStreamsOrderEachOther) {
   }
 }
 
+// One of so many streams shares the executor's hardware queue, and so holds up any further lease.
+TEST_F(Coexistence, ALeaseOutlastsHoldsThoughNoWorkerIsIdle) {
+  constexpr long long kCycles = 20'000'000;  // Ten leases or more.
+  const Device device = open_gpu({.workers = 1});
+  const Kernel dawdle = basics(device).kernel("dawdle");
+  const Queue queue = device.make_queue();
+  const std::array<UserStream, 64> streams;
+  Task last;
+  for (int task = 0; task < 20; ++task) {
+    last = queue.submit(dawdle, {.block = 32, .path = Path::resident}, kCycles);
+  }
+  for (const UserStream& stream : streams) {
+    last.hold_stream(stream.get());
+  }
+  last.wait(kHang);
+  ASSERT_CUDA(cudaDeviceSynchronize());
+}
+
 TEST_F(Coexistence, NativeTasksTakeTheirTurn) {
   const Device device = open_gpu();
   const Kernel add = basics(device).kernel("add");

@@ -23,7 +23,7 @@ class GpuProgram : public GpuTest {
 
   void check_plain_binary(std::string_view bytes) const {
     const Program program = device.load(bytes);
-    EXPECT_EQ(program.kernels().size(), 6U);
+    EXPECT_EQ(program.kernels().size(), 7U);
     const Kernel mix = program.kernel("demo::mix");
     EXPECT_EQ(mix.info().path, Path::launch);
     EXPECT_NE(mix.info().reason.find("cubin"), std::string::npos);

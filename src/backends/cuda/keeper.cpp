@@ -82,13 +82,14 @@ void Keeper::keep_warm(bool wanted) {
 
 void Keeper::await_launch() {
   std::unique_lock lock(mutex_);
-  while (launching_ && leases_to_come() <= 1) {
-    lock.unlock();
-    std::this_thread::yield();
-    lock.lock();
-  }
-  if (leases_to_come() == 0 && can_launch()) {
-    launch_one(lock);
+  while (launching_ || can_launch()) {
+    if (launching_) {
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    } else {
+      launch_one(lock);
+    }
   }
 }
 

@@ -41,7 +41,8 @@ class Keeper final : public Pausable {
   void resume();
   void park();
   void keep_warm(bool wanted);
-  /// Launches a lease if one is wanted and none is to come, as is so just after proceed().
+  /// Returns once all the leases that are wanted have been launched. Control::stay must be set, and
+  /// then the last of them, which has yet to start or has no deadline, is sure to hear of it.
   void await_launch();
 
   [[nodiscard]] bool awake() const override;

@@ -45,3 +45,8 @@ extern "C" __global__ void reverse(int* values, int count) {
 }
 
 extern "C" __global__ void give_up() { __trap(); }
+
+extern "C" __global__ void dawdle(long long cycles) {
+  for (const long long start = clock64(); clock64() - start < cycles;) {
+  }
+}

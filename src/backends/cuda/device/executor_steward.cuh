@@ -22,11 +22,10 @@ class Steward : public Lockstep {
   static constexpr u64 kPatienceNs = 200'000;
 
   __device__ __forceinline__ explicit Steward(const LeaseArguments& lease) : lease_(lease) {
-    const u64 end_ns = lease.length_ns == 0 ? kNever : now() + lease.length_ns;
-    deadline_ns_ = once([&] {
-      return replace(&term().deadline_ns, 0, end_ns) ? end_ns
-                                                     : load<Order::relaxed>(&term().deadline_ns);
-    });
+    // The first to arrive listens, since there may be no lookout before the lease is up.
+    if (once([&] { return replace(&term().deadline_ns, 0, kNever); })) {
+      listen(*state().control);
+    }
   }
 
   /// Dismisses the crew. The last worker to go prepares the next lease's term and tells the host.
@@ -163,17 +162,19 @@ class Steward : public Lockstep {
                                               }));
   }
 
-  /// Moves the deadline if the host wants the lease to go on, or to end.
+  /// Sets the deadline. While the host wants the lease to go on, it has none.
   __device__ __forceinline__ void listen(const Control& control) {
     const u64 now_ns = now();
     first([&] {
       const bool stay = load<Order::relaxed>(&control.stay) != 0;
       const bool recalled = load<Order::relaxed>(lease_.recall) > lease_.number;
       const u64 deadline_ns = load<Order::relaxed>(&term().deadline_ns);
-      if (stay && lease_.length_ns != 0) {
-        store<Order::relaxed>(&term().deadline_ns, now_ns + lease_.length_ns);
-      } else if (!stay && recalled && deadline_ns > now_ns) {
+      if (stay) {
+        store<Order::relaxed>(&term().deadline_ns, kNever);
+      } else if (recalled && deadline_ns > now_ns) {
         store<Order::relaxed>(&term().deadline_ns, now_ns);
+      } else if (deadline_ns == kNever && lease_.length_ns != 0) {
+        store<Order::relaxed>(&term().deadline_ns, now_ns + lease_.length_ns);
       }
     });
   }
