@@ -157,8 +157,10 @@ class Ring {
   bool occupy(u64 position) {
     Occupant& occupant = occupants_[position & mask()];
     // Relaxed: a lap ago, the stamp released it, and the room for this position was acquired since.
-    if (abi::load<Order::acquire>(host_done() + (position & mask())) <
-        occupant.load(std::memory_order_relaxed)) {
+    const u64 last = occupant.load(std::memory_order_relaxed);
+    // The device is writing the word's neighbours, so it is read only if no wait has seen the end.
+    if (last > drained_.load(std::memory_order_acquire) &&
+        abi::load<Order::acquire>(host_done() + (position & mask())) < last) {
       leave_gap(position);
       return false;
     }

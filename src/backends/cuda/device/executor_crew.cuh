@@ -24,7 +24,17 @@ __device__ __forceinline__ void run_lone(const Header& header) {
   tell(&cabin.finished, 1);
 }
 
+/// Takes the next ticket for `team`, and notes that staged packet `at` has ended.
+__device__ __forceinline__ void swap_ticket(u32 team, u32 at) {
+  // An increment that can wrap, or ptxas would gather the warp's one atomic with others that never
+  // come, which takes longer than the atomic does.
+  const u32 ticket = atomicInc(&cabin.started, Cabin::kOver);
+  atomicOr(&cabin.ended[at / kWarp], 1U << at % kWarp);
+  cabin.tickets[team] = ticket;
+}
+
 /// Runs staged one-block tasks of one shape, each on the next team that is free.
+template <bool kTimed>
 __device__ __forceinline__ void run_parallel() {
   const Instruction& order = cabin.instruction;
   const Seat seat = seat_for(cabin.staged[order.first], kCrewWarps, order.team_bytes);
@@ -33,10 +43,9 @@ __device__ __forceinline__ void run_parallel() {
   }
   const u32 end = order.end;
   const LoopFlag leads(seat.thread == 0);
-  const LoopFlag timed(seat.thread == 0 && cabin.setup.times != nullptr);
   // Once the gate is shut, every ticket is past the end.
   for (u32 at = order.first + seat.team; at < end; at = cabin.tickets[seat.team]) {
-    if (timed.at(at)) {
+    if (kTimed && leads.at(at)) {
       times_of(at).ready_ns = order.ready_ns;
       times_of(at).started_ns = global_time();
     }
@@ -44,19 +53,13 @@ __device__ __forceinline__ void run_parallel() {
     __syncwarp();
     meet_together(seat.team + 1, seat.team_threads);
     if (leads.at(at)) {
-      if (timed.at(at)) {
+      if (kTimed) {
         times_of(at).ended_ns = global_time();
       }
-      // In PTX, or the compiler would gather the warp's one atomic with others that never come.
-      u32 ticket;
-      asm volatile("atom.shared.inc.u32 %0, [%1], 0xffffffff; red.shared.or.b32 [%2], %3;"
-                   : "=&r"(ticket)
-                   : "r"(shared_address(&cabin.started)),
-                     "r"(shared_address(&cabin.ended[at / kWarp])), "r"(1U << at % kWarp)
-                   : "memory");
-      cabin.tickets[seat.team] = ticket;
+      swap_ticket(seat.team, at);
     }
-    meet(seat.team + 1, seat.team_threads);
+    __syncwarp();
+    meet_together(seat.team + 1, seat.team_threads);
   }
 }
 
@@ -97,7 +100,7 @@ __device__ __forceinline__ void serve_as_crew() {
     } else if (kind == Instruction::Kind::bundles) {
       run_bundles();
     } else if (kind == Instruction::Kind::parallel) {
-      run_parallel();
+      cabin.setup.times == nullptr ? run_parallel<false>() : run_parallel<true>();
     } else if (kind == Instruction::Kind::fetch) {
       fetch_share();
     } else if (kind == Instruction::Kind::post) {
