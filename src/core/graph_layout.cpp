@@ -244,8 +244,12 @@ void GraphImage::lay_out_woven(const std::vector<std::vector<Stitch>>& weave) {
   const auto lanes = static_cast<u32>(weave.size());
   u32 next = 1 + slots_for(lanes * sizeof(protocol::Open));
   u32 slots = next;
+  u32 awaited = 0;  // A bit for each lane.
   for (const std::vector<Stitch>& lane : weave) {
     slots += lane.size() + 1;
+    for (const Stitch& stitch : lane) {
+      awaited |= stitch.node == Stitch::kWait ? 1U << stitch.lane : 0;
+    }
   }
   Staging staging(*this, lanes, slots);
   u64* progress = staging.device_words();
@@ -255,9 +259,15 @@ void GraphImage::lay_out_woven(const std::vector<std::vector<Stitch>>& weave) {
   std::vector<Packet> packets;
   for (u32 lane = 0; lane < lanes; ++lane) {
     const protocol::LaneSetup setup{
-        slots_ + next, nullptr, progress + lane,           nullptr,
-        nullptr,       ~0U,     protocol::LaneKind::woven, protocol::kStrandPriority,
-        false};
+        .slots = slots_ + next,
+        .host_done = nullptr,
+        .device_done = (awaited >> lane & 1U) != 0 ? progress + lane : nullptr,
+        .host_taken = nullptr,
+        .times = nullptr,
+        .mask = ~0U,
+        .kind = protocol::LaneKind::woven,
+        .priority = protocol::kStrandPriority,
+        .warm = false};
     new (openings + lane) protocol::Open{setup, 0, lanes_[lane]};
     describe_lane(weave[lane], progress, next, packets);
     packets.push_back(

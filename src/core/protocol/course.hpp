@@ -24,10 +24,11 @@ class Course {
       return;
     }
     lane_ = &machine_.state().lanes[work >> kTagBits];
-    machine_.keep(setup(), lane_->setup);
+    // All at once, since each is a trip to a GPU's L2 cache. Nobody else changes an offered turn.
+    turn_ = {load<Order::relaxed>(&lane_->turn)};
     position_ = lane_->position;
     active_ns_ = lane_->active_ns;
-    turn_ = {machine_.once([&] { return load<Order::relaxed>(&lane_->turn); })};
+    machine_.keep(setup(), lane_->setup);
     reopen();
   }
 
@@ -126,11 +127,7 @@ class Course {
   /// sees this turn, or the next fetch sees the spoilt stamp.
   RINGLANE_DEVICE void reopen() {
     turn_ = turn_.next(Phase::open, position_);
-    if (setup().kind == LaneKind::woven) {  // The host never touches its packets.
-      machine_.first([&] { store<Order::relaxed>(&lane_->turn, turn_.bits); });
-    } else {
-      machine_.first([&] { store<Order::sequential>(&lane_->turn, turn_.bits); });
-    }
+    show_turn<Order::sequential>();
   }
 
   /// Puts the rest among the Offers.
@@ -158,7 +155,8 @@ class Course {
       fetch_and<Order::relaxed>(&machine_.state().occupied[index / kGroupLanes],
                                 ~(u64{1} << index % kGroupLanes));
     });
-    hand_on(Phase::vacant, position_of(count));
+    turn_ = turn_.next(Phase::vacant, position_of(count));
+    show_turn<Order::release>();
   }
 
  private:
@@ -168,6 +166,16 @@ class Course {
       store<Machine::kReport>(&setup().device_done[index], value);
     }
     machine_.tell_host(&setup().host_done[index], value);
+  }
+
+  /// To the host, in `kOrder`. It never touches a woven lane's packets, and so needs none there.
+  template <Order kOrder>
+  RINGLANE_DEVICE void show_turn() {
+    if (setup().kind == LaneKind::woven) {
+      machine_.first([&] { store<Order::relaxed>(&lane_->turn, turn_.bits); });
+    } else {
+      machine_.first([&] { store<kOrder>(&lane_->turn, turn_.bits); });
+    }
   }
 
   RINGLANE_DEVICE void hand_on(Phase phase, u64 position) {

@@ -95,7 +95,7 @@ struct Bundle {
 };
 
 enum class LaneKind : u8 {
-  woven,      // Ordered, and whole from the start. device_done[0] alone counts.
+  woven,      // Ordered, and whole from the start. device_done[0] counts, if a lane awaits it.
   ordered,    // host_done[0] and device_done[0] count the packets that have ended.
   unordered,  // Each slot has a word in both, which becomes its task's position plus 1.
   children,   // device_done[0] counts the tasks that have not ended.

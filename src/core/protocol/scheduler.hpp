@@ -409,7 +409,9 @@ class Scheduler {
   RINGLANE_DEVICE void weave(const Fabric& fabric) {
     // Each lane's offer releases all of these.
     machine_.each((1U << fabric.count) - 1, [&](u32 index) {
-      store<Order::relaxed>(fabric.lanes[index].setup.device_done, 0);
+      if (u64* progress = fabric.lanes[index].setup.device_done) {
+        store<Order::relaxed>(progress, 0);
+      }
       return true;
     });
     open(fabric.lanes, fabric.count);

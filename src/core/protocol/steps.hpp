@@ -10,6 +10,8 @@ namespace ringlane::protocol {
 RINGLANE_DEVICE void offer(Offers& offers, u32 priority, Work work) {
   Offers::Ring& ring = offers.rings[priority];
   const u64 ticket = fetch_add<Order::relaxed>(&ring.tail, 1);
+  // Relaxed, and early: take() waits for the entry itself, and gets there during the release.
+  fetch_add<Order::relaxed>(&offers.unclaimed[priority], 1);
   Work* entry = &ring.entries[ticket & ring.mask];
 #ifndef __CUDA_ARCH__
   // A host thread can be suspended for a whole lap of the ring between its ticket and its entry.
@@ -18,8 +20,6 @@ RINGLANE_DEVICE void offer(Offers& offers, u32 priority, Work work) {
 #else
   store<Order::release>(entry, work);  // Pairs with the exchange in take().
 #endif
-  // Relaxed: take() waits for the entry itself.
-  fetch_add<Order::relaxed>(&offers.unclaimed[priority], 1);
 }
 
 /// The highest priority that has something on offer, or kPriorities.

@@ -79,6 +79,8 @@ struct Cabin {
   static constexpr u32 kOver = 1U << 31U;
   /// bundles: the waits before this staged packet are met.
   u32 cleared;
+  /// bundles: some warp is reporting the staged packets before this one, or has.
+  u32 reported;
   /// parallel: a bit for each that has ended.
   u32 ended[kBatchWords];
   u32 tickets[kMaxTeams];

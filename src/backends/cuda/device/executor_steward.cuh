@@ -470,17 +470,22 @@ class Steward : public Lockstep {
     const u32 first_end = first + Bundle::unpack(cabin.staged[first].argument_bytes).tasks;
     const u64 start_ns = global_time();
     this->first([&] {
-      cabin.instruction = {.first = first, .end = end, .warps = warps, .ready_ns = start_ns};
+      cabin.instruction = {.first = first,
+                           .end = end,
+                           .warps = warps,
+                           .position = course.position_of(0),
+                           .ready_ns = start_ns};
       cabin.started = first_end;
       cabin.gate = Cabin::kOpen;
       cabin.cleared = first_end;
+      cabin.reported = first;
       cabin.finished = first;
     });
     instruct(Instruction::Kind::bundles);
     u32 reported = first;
     u64 reported_ns = now();
     while (true) {
-      const u32 progress = report_bundles(cabin.setup.device_done, course.position_of(0), reported);
+      const u32 progress = report_bundles(reported);
       if (progress >= Cabin::kOver) {
         reported = progress & ~Cabin::kOver;
         break;
