@@ -57,20 +57,35 @@ GraphState::~GraphState() {
 
 DeviceState& GraphState::device() const { return *owner_->state; }
 
+std::vector<WorkPtr>& GraphState::own_nodes() {
+  if (nodes_lent_) {
+    nodes_ = std::make_shared<std::vector<WorkPtr>>(*nodes_);
+    nodes_lent_ = false;
+  }
+  return *nodes_;
+}
+
+std::shared_ptr<std::vector<WorkPtr>> GraphState::lend_nodes() {
+  own_nodes();
+  nodes_lent_ = true;
+  return nodes_;
+}
+
 std::string GraphState::name_of(u32 node) const {
   const auto found = names_.find(node);
-  return found != names_.end() ? found->second : fmt::format("{} #{}", *nodes_[node]->name(), node);
+  return found != names_.end() ? found->second
+                               : fmt::format("{} #{}", *nodes()[node]->name(), node);
 }
 
 void GraphState::check(Node node) const {
-  if (node.index >= nodes_.size()) {
+  if (node.index >= nodes().size()) {
     refuse_graph(fmt::format("it has no node {}, only {} in all; use a Node that this graph gave",
-                             node.index, nodes_.size()));
+                             node.index, nodes().size()));
   }
 }
 
 Node GraphState::add(WorkPtr work) {
-  if (nodes_.size() == kMaxNodes) {
+  if (nodes().size() == kMaxNodes) {
     refuse_graph(fmt::format("it can have at most {} nodes; split it", kMaxNodes));
   }
   if (const auto* wait = work->as<Await>()) {
@@ -79,8 +94,8 @@ Node GraphState::add(WorkPtr work) {
     require_here(*this, *update->signal);
   }
   image_ = nullptr;
-  nodes_.push_back(std::move(work));
-  return {static_cast<u32>(nodes_.size() - 1)};
+  own_nodes().push_back(std::move(work));
+  return {static_cast<u32>(nodes().size() - 1)};
 }
 
 void GraphState::add_edge(Node from, Node to) {
@@ -100,7 +115,7 @@ void GraphState::set_name(Node node, std::string name) {
 
 const KernelWork& GraphState::kernel(Node node) const {
   check(node);
-  const auto* kernel = nodes_[node.index]->as<KernelWork>();
+  const auto* kernel = nodes()[node.index]->as<KernelWork>();
   if (kernel == nullptr) {
     refuse_graph(fmt::format("node '{}' is no kernel, and only kernels can be changed",
                              name_of(node.index)));
@@ -112,11 +127,11 @@ void GraphState::replace(Node node, KernelWork work) {
   if (image_ && !image_->can_patch(node.index, kernel(node), work)) {
     image_ = nullptr;
   }
-  nodes_[node.index] = std::make_shared<const Work>(std::move(work));
+  own_nodes()[node.index] = std::make_shared<const Work>(std::move(work));
   if (image_) {
     changed_.push_back(node.index);
   }
-  if (changed_.size() > 2 * nodes_.size()) {
+  if (changed_.size() > 2 * nodes().size()) {
     image_ = nullptr;  // Building it again is no dearer.
     changed_.clear();
   }
@@ -124,8 +139,8 @@ void GraphState::replace(Node node, KernelWork work) {
 
 /// The executor learns how long kernels take only by running them.
 void GraphState::reconsider_routes() {
-  for (u32 node = 0; node < nodes_.size(); ++node) {
-    const auto* kernel = nodes_[node]->as<KernelWork>();
+  for (u32 node = 0; node < nodes().size(); ++node) {
+    const auto* kernel = nodes()[node]->as<KernelWork>();
     if (kernel == nullptr || kernel->launch.grid == Dim3{}) {
       continue;
     }
@@ -154,7 +169,7 @@ Task GraphState::run(QueueState& queue, const Repeat& repeat, Submission&& submi
   std::ranges::sort(changed_);
   changed_.erase(std::unique(changed_.begin(), changed_.end()), changed_.end());
   for (const u32 node : changed_) {
-    work.changes.emplace_back(node, nodes_[node]);
+    work.changes.emplace_back(node, nodes()[node]);
   }
   work.repeats = repeat.max_rounds > 1;
   work.image = image_;

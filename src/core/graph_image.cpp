@@ -7,13 +7,15 @@
 
 namespace ringlane::detail {
 
-GraphImage::GraphImage(const GraphState& graph)
-    : device_(graph.device().shared_from_this()), works_(graph.nodes()), places_(works_.size()) {
+GraphImage::GraphImage(GraphState& graph)
+    : device_(graph.device().shared_from_this()),
+      works_(graph.lend_nodes()),
+      places_(works_->size()) {
   static_assert(sizeof(protocol::RunControl) <= sizeof(Slot));
   const GraphShape shape(graph);
   std::map<std::pair<const KernelState*, Reason>, std::size_t> census_of;
-  for (std::size_t node = 0; node < works_.size(); ++node) {
-    const Work& work = *works_[node];
+  for (std::size_t node = 0; node < works_->size(); ++node) {
+    const Work& work = *graph.nodes()[node];
     if (const auto* kernel = work.as<KernelWork>()) {
       const auto [found, is_new] =
           census_of.try_emplace({kernel->kernel.get(), kernel->route.reason}, censuses_.size());
@@ -34,7 +36,7 @@ GraphImage::GraphImage(const GraphState& graph)
       if (!functions_) {
         functions_ = std::make_shared<std::vector<WorkPtr>>();
       }
-      functions_->push_back(works_[node]);
+      functions_->push_back(graph.nodes()[node]);
     }
   }
   try {
@@ -79,7 +81,7 @@ bool GraphImage::contains(const void* slot) const {
   };
   return (std::less_equal<const void*>{}(slots_, slot) &&
           std::less<const void*>{}(slot, slots_ + slot_count_)) ||
-         (has_children_ && std::ranges::any_of(works_, has_it));
+         (has_children_ && std::ranges::any_of(*works_, has_it));
 }
 
 bool GraphImage::can_patch(u32 node, const KernelWork& old, const KernelWork& work) const {
@@ -144,7 +146,7 @@ std::vector<std::string> GraphImage::kernel_names() const {
 void GraphImage::catch_up(Record& run) {
   for (const RecordPtr& earlier : runs) {
     for (auto& [node, work] : std::exchange(earlier->work.as<GraphWork>()->changes, {})) {
-      works_[node] = std::move(work);
+      (*works_)[node] = std::move(work);
     }
     if (earlier.get() == &run) {
       return;

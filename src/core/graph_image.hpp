@@ -23,7 +23,7 @@ class GraphImage {
   };
 
   /// Throws Error for a cycle.
-  explicit GraphImage(const GraphState& graph);
+  explicit GraphImage(GraphState& graph);
   GraphImage(const GraphImage&) = delete;
   GraphImage& operator=(const GraphImage&) = delete;
   ~GraphImage();
@@ -54,7 +54,7 @@ class GraphImage {
 
   // Under the engine's lock.
 
-  [[nodiscard]] const WorkPtr& work(u32 node) const { return works_[node]; }
+  [[nodiscard]] const WorkPtr& work(u32 node) const { return (*works_)[node]; }
   [[nodiscard]] std::vector<std::string> kernel_names() const;
   [[nodiscard]] RecordPtr current_run() const { return runs.empty() ? nullptr : runs.front(); }
   /// Takes over the changes of the runs up to this one, which has started.
@@ -95,7 +95,7 @@ class GraphImage {
   void describe(Packet& packet, u32 node, const Work& kernel) const;
 
   std::shared_ptr<DeviceState> device_;
-  std::vector<WorkPtr> works_;
+  std::shared_ptr<std::vector<WorkPtr>> works_;
   std::shared_ptr<std::vector<WorkPtr>> functions_;
   std::vector<Place> places_;
   std::deque<Site> sites_;

@@ -118,7 +118,7 @@ class GraphImage::Builder {
     if (node == shape_.source()) {
       return;
     }
-    const Work& work = *image_.works_[node];
+    const Work& work = *image_.work(node);
     if (const auto* kernel = work.as<KernelWork>(); kernel != nullptr && work.is_resident()) {
       add_kernel(node, *kernel);
     } else if (const auto* wait = work.as<Await>()) {
@@ -146,7 +146,7 @@ class GraphImage::Builder {
                           reinterpret_cast<std::byte*>(output_ + place.arguments));
       }
       Packet packet{};
-      image_.describe(packet, node, *image_.works_[node]);
+      image_.describe(packet, node, *image_.work(node));
       return packet;
     });
   }
@@ -222,7 +222,7 @@ void GraphImage::describe_lane(const std::vector<Stitch>& lane, const u64* progr
     if (stitch.node == Stitch::kPrelude) {
       // It has the shape of the first bundle, for which the crew then takes its seats.
       const u32 node = lane[1 + stitch.bundle.waits].node;
-      describe(packet, node, *works_[node]);
+      describe(packet, node, *work(node));
       packet.entry = protocol::kEmptyEntry;
       packet.flags |= abi::kBundle;
       packet.argument_bytes = stitch.bundle.pack();
@@ -233,7 +233,7 @@ void GraphImage::describe_lane(const std::vector<Stitch>& lane, const u64* progr
     } else {
       places_[stitch.node].slot = first_slot + index;
       places_[stitch.node].bundle = stitch.bundle;
-      describe(packet, stitch.node, *works_[stitch.node]);
+      describe(packet, stitch.node, *work(stitch.node));
     }
   }
 }

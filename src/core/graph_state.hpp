@@ -20,7 +20,10 @@ class GraphState {
   ~GraphState();
 
   [[nodiscard]] DeviceState& device() const;
-  [[nodiscard]] const std::vector<WorkPtr>& nodes() const { return nodes_; }
+  [[nodiscard]] const std::vector<WorkPtr>& nodes() const { return *nodes_; }
+  /// For an image, which may change them once this has. Copying them takes a locked instruction
+  /// each, so that is put off until then.
+  [[nodiscard]] std::shared_ptr<std::vector<WorkPtr>> lend_nodes();
   [[nodiscard]] const std::vector<Edge>& edges() const { return edges_; }
   /// The name that it was given, or its work's with its number.
   [[nodiscard]] std::string name_of(u32 node) const;
@@ -45,10 +48,12 @@ class GraphState {
 
  private:
   void check(Node node) const;
+  std::vector<WorkPtr>& own_nodes();
   void reconsider_routes();
 
   std::shared_ptr<DeviceOwner> owner_;
-  std::vector<WorkPtr> nodes_;
+  std::shared_ptr<std::vector<WorkPtr>> nodes_ = std::make_shared<std::vector<WorkPtr>>();
+  bool nodes_lent_ = false;
   std::vector<Edge> edges_;
   std::unordered_map<u32, std::string> names_;
 
