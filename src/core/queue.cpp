@@ -112,8 +112,10 @@ Queue::~Queue() {
 }
 
 Task Queue::submit(const Kernel& kernel, const Launch& launch, Arguments arguments) const {
+  // Taken first: after the packet, this locked instruction would wait for the slot's stores.
+  std::shared_ptr<detail::Completion> owner = state_;
   if (const std::uint64_t number = append(state_of(*this), kernel, launch, arguments)) {
-    return Access::task(state_, number);
+    return Access::task(std::move(owner), number);
   }
   return submit(TaskOptions{}, kernel, launch, arguments);
 }
