@@ -175,7 +175,8 @@ TEST_F(Messages, ThatAFailureSkipsFailThoseThatAwaitThem) {
 TEST_F(Messages, FromAndToARankThatHasLeftFail) {
   const Buffer word = device_.allocate(8);
   if (rank_ == 0) {
-    messenger_->send(queue_, word, {next_, 1}).wait(kPatience);
+    // Nobody receives it, and only from the host's memory does a small send end all the same.
+    messenger_->send(queue_, device_.allocate(8, Memory::host), {next_, 1}).wait(kPatience);
   } else if (rank_ == 1) {
     EXPECT_TRUE(fails_because(messenger_->receive(queue_, word, {0, 0}), "destroyed its"));
   }
