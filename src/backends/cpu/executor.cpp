@@ -38,11 +38,11 @@ class Executor::Worker {
   [[nodiscard]] u32 workers() const { return executor_.workers_; }
   [[nodiscard]] State& state() const { return *executor_.state_; }
   [[nodiscard]] Roster& roster() const { return executor_.roster_; }
-  /// Reading the clock costs as much as a small task, so one reading serves a task and the next
-  /// step.
   u64 now() {
-    if (!std::exchange(just_timed_, false)) {
+    if (reuses_ == 0) {
       time_ns_ = detail::now_ns();
+    } else {
+      --reuses_;
     }
     return time_ns_;
   }
@@ -65,6 +65,7 @@ class Executor::Worker {
     const u64 position = course.position_of(0);
     const bool stamped = course.is_stamped();
     const Slot& slot = setup().slots[position & setup().mask];
+    reuses_ = stamped ? 0 : reuses_;  // A queue's packets can take timestamps.
     // The last stamp first: it is written last. Sequential; see Course::reopen.
     for (u32 sector = kSectors; stamped && sector-- > 0;) {
       if (load<Order::sequential>(&slot.sectors[sector].stamp) != detail::stamp_of(position)) {
@@ -91,9 +92,7 @@ class Executor::Worker {
                     arguments};
     const std::int64_t start_ns = setup_.times != nullptr ? detail::now_ns() : time_ns_;
     std::optional<std::string> failure = run_grid(entry, grid);
-    const std::int64_t end_ns = detail::now_ns();
-    time_ns_ = end_ns;
-    just_timed_ = true;
+    const std::int64_t end_ns = time_end();
     note_pace(entry, end_ns - start_ns, blocks_of(grid));
     if (failure) {
       executor_.supervisor_->packet_failed(setup_.slots, position, staged_.entry,
@@ -120,7 +119,11 @@ class Executor::Worker {
     detail::announce(word, value);
   }
   static void changed(const u64* word) { detail::announce(word); }
-  [[nodiscard]] bool call(u64 node) const { return executor_.supervisor_->call(node); }
+  [[nodiscard]] bool call(u64 node) {
+    const bool succeeded = executor_.supervisor_->call(node);
+    time_end();
+    return succeeded;
+  }
 
   /// Every other time, so that the scheduler gets to look for other work between chunks.
   bool help() {
@@ -190,6 +193,14 @@ class Executor::Worker {
     return executor_.dedicated_ && !executor_.parked_.load(std::memory_order_relaxed);
   }
 
+  /// Reading the clock costs as much as a small task, so the reading at a task's end also serves
+  /// the scheduler's steps from there to the start of the next strand.
+  std::int64_t time_end() {
+    constexpr u32 kSteps = 3;
+    reuses_ = kSteps;
+    return time_ns_ = detail::now_ns();
+  }
+
   /// There may be more spinning threads than cores, and the one that has work to give must run.
   void be_polite() {
     constexpr u32 kPollsPerYield = 32;
@@ -233,8 +244,8 @@ class Executor::Worker {
   Executor& executor_;
   u32 id_;
   u32 polls_ = 0;
+  u32 reuses_ = 0;  // Of time_ns_.
   bool helped_ = false;
-  bool just_timed_ = false;
   std::int64_t time_ns_ = 0;
   LaneSetup setup_{};
   Packet staged_{};
