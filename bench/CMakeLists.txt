@@ -46,7 +46,7 @@ if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
 endif()
 
 target_sources(ringlane-bench PRIVATE cholesky.cpp)
-target_include_directories(ringlane-bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(ringlane-bench PRIVATE ${source_roots})
 if(TARGET CUDA::cusolver)
   target_sources(ringlane-bench PRIVATE cusolver_baseline.cpp)
   target_link_libraries(ringlane-bench PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})

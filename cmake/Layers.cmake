@@ -1,3 +1,6 @@
+# Private headers are included by their path from one of these folders.
+set(source_roots ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/libs ${PROJECT_SOURCE_DIR}/tools)
+
 # The warnings that all of our code is built with.
 function(ringlane_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow)
@@ -6,7 +9,7 @@ endfunction()
 # ringlane_layer(NAME SOURCE...) makes an object library that is part of libringlane.
 function(ringlane_layer name)
   add_library(${name} OBJECT ${ARGN})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${source_roots})
   target_link_libraries(${name} PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_options(${name} PRIVATE -fno-semantic-interposition)
   ringlane_warnings(${name})

@@ -15,8 +15,11 @@ STREAM = "include/ringlane/stream"
 HSA = "include/ringlane/hsa/"
 MPI = "include/ringlane/mpi"
 PUBLIC = [DEVICE, API, LINALG, STREAM]
-THREAD = "src/io/thread.hpp"
-BACK_END = [DEVICE, API, THREAD, "src/compile/", "src/core/", "src/core/protocol/", "src/backends/"]
+BASE = "src/base/"
+EXECUTOR = "src/executor/"
+RUNTIME = "src/runtime/"
+GRAPH = "src/graph/"
+BACK_END = [DEVICE, API, BASE, "src/compile/", RUNTIME, EXECUTOR, "src/backends/"]
 
 # Each part, and what it may include besides itself: other parts, single files, vendors' headers.
 # A file is in the part that has the longest start of its path. Other system headers are for all.
@@ -24,45 +27,45 @@ MAY_INCLUDE: dict[str, list[str]] = {
     DEVICE: [],
     API: [],
     PORTING: [API, "<cuda"],  # Only applications that nvcc builds include it.
-    "src/hooks/": [API, PORTING],
-    "src/compile/": [DEVICE, API, "<cuda", "<CL/", "<amd_comgr"],
-    "src/core/protocol/": [DEVICE],  # It compiles for the GPU too.
-    # Of the compilers, the core sees only what they make, and how they write a file whole.
-    "src/core/": [
-        *(DEVICE, API, THREAD, "src/core/protocol/"),
-        *("src/compile/image.hpp", "src/compile/files.hpp"),
-    ],
-    "src/backends/": [API, "src/core/"],
+    "src/interpose/": [API, PORTING],
+    "src/compile/": [DEVICE, API, BASE, "<cuda", "<CL/", "<amd_comgr"],
+    BASE: [API],
+    EXECUTOR: [DEVICE],  # It compiles for the GPU too.
+    # Of the compilers, the runtime sees only what they make, and how they write a file whole.
+    RUNTIME: [DEVICE, API, BASE, EXECUTOR, GRAPH, "src/compile/image.hpp", "src/compile/files.hpp"],
+    GRAPH: [DEVICE, API, BASE, EXECUTOR, RUNTIME],
+    "src/api/": [DEVICE, API, BASE, EXECUTOR, RUNTIME, GRAPH, "src/compile/image.hpp"],
+    "src/backends/": [API, RUNTIME],
     "src/backends/cpu/": BACK_END,
     "src/backends/cuda/": [*BACK_END, "<cuda"],
     # It only launches kernels. The CPU's executor does all that lies between them.
     "src/backends/opencl/": [*BACK_END, "src/backends/cpu/", "<CL/"],
     # The clients of the public API.
-    "src/io/": [API],
+    "libs/io/": [API, BASE],
     LINALG: [API],
-    "src/linalg/": [DEVICE, API, LINALG],
+    "libs/linalg/": [DEVICE, API, LINALG],
     STREAM: [API],
-    "src/stream/": [DEVICE, API, STREAM, "src/io/"],
+    "libs/stream/": [DEVICE, API, STREAM, BASE, "libs/io/"],
     HSA: ["<hsa/"],
-    "src/hsa/": [API, THREAD, HSA, "<hsa/"],
+    "libs/hsa/": [API, BASE, HSA, "<hsa/"],
     MPI: [*PUBLIC, "<mpi"],
-    "src/mpi/": [*PUBLIC, MPI, "src/io/", "<mpi"],
-    "src/cli/": [*PUBLIC, "src/io/"],
+    "libs/mpi/": [*PUBLIC, MPI, BASE, "libs/io/", "<mpi"],
+    "tools/cli/": [*PUBLIC, BASE, "libs/io/"],
     # The command calls MPI too, and shares the library's plumbing for errors and for MPI-IO.
-    "src/cli/mpi/": [
-        *(*PUBLIC, MPI, "src/cli/", "src/io/", "<mpi"),
-        *("src/mpi/calls.hpp", "src/mpi/shared_file.hpp"),
+    "tools/cli/mpi/": [
+        *(*PUBLIC, MPI, BASE, "tools/cli/", "libs/io/", "<mpi"),
+        *("libs/mpi/calls.hpp", "libs/mpi/shared_file.hpp"),
     ],
     "python/": PUBLIC,
     "examples/": [*PUBLIC, HSA, MPI, PORTING, "<cuda", "<hsa/", "<mpi"],
     "bench/": [
         *(*PUBLIC, MPI, PORTING, "<cuda", "<CL/", "<mpi"),
         # A baseline runs without ringlane, but on the same OpenBLAS and the same board's driver.
-        *("src/linalg/layout.hpp", "src/linalg/openblas.hpp", "src/stream/board.hpp"),
+        *("libs/linalg/layout.hpp", "libs/linalg/openblas.hpp", "libs/stream/board.hpp"),
     ],
     "bench/porting/": [API, PORTING, "<cuda"],
 }
-FOLDERS = ["include", "src", "python", "examples", "bench"]
+FOLDERS = ["include", "src", "libs", "tools", "python", "examples", "bench"]
 VENDORS = {name for names in MAY_INCLUDE.values() for name in names if name.startswith("<")}
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"]+)', re.MULTILINE)
 
@@ -73,7 +76,7 @@ def part_of(path: str) -> str | None:
 
 def resolve(root: Path, file: Path, name: str) -> str:
     """The path of one of our files, or else "<" and the name."""
-    for folder in (file.parent, root / "src", root / "include"):
+    for folder in (file.parent, *(root / top for top in ("src", "libs", "tools", "include"))):
         if (folder / name).is_file():
             return os.path.relpath(folder / name, root)
     return f"<{name}"

@@ -18,7 +18,7 @@ endfunction()
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*_test.cpp)
 if(unit_sources)
   add_executable(ringlane-unit ${unit_sources})
-  target_include_directories(ringlane-unit PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(ringlane-unit PRIVATE . ${source_roots})
   target_compile_definitions(ringlane-unit PRIVATE RINGLANE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(ringlane-unit PRIVATE
     ringlane_internals $<TARGET_NAME_IF_EXISTS:ringlane_io> fmt::fmt GTest::gtest_main)

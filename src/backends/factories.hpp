@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::detail {
 

@@ -28,13 +28,13 @@ add_library(ringlane-fake-driver SHARED fake_driver.cpp)
 set_target_properties(ringlane-fake-driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake-driver)
 target_include_directories(ringlane-fake-driver PRIVATE
-  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  ${PROJECT_SOURCE_DIR}/include ${source_roots})
 target_link_libraries(ringlane-fake-driver PRIVATE Threads::Threads)
 target_include_directories(ringlane-fake-driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 ringlane_warnings(ringlane-fake-driver)
 
 add_executable(ringlane-cuda-host-tests host_side_test.cpp)
-target_include_directories(ringlane-cuda-host-tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(ringlane-cuda-host-tests PRIVATE ${source_roots})
 target_link_libraries(ringlane-cuda-host-tests PRIVATE ringlane-cuda-checks ringlane-fake-driver)
 # With RUNPATH, a real driver on LD_LIBRARY_PATH would come first.
 target_link_options(ringlane-cuda-host-tests PRIVATE LINKER:--disable-new-dtags)

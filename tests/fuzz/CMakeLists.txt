@@ -1,7 +1,7 @@
 option(RINGLANE_FUZZ "Build the libFuzzer targets, which need clang; see tests/fuzz/README.md" OFF)
 
 file(GLOB harnesses CONFIGURE_DEPENDS *.cpp)
-include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+include_directories(${PROJECT_SOURCE_DIR}/include ${source_roots})
 link_libraries(fmt::fmt)
 
 if(NOT RINGLANE_FUZZ)
@@ -26,10 +26,13 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 # Some parsers share a file with code that needs a device. No input reaches that code.
 add_link_options(-fsanitize=fuzzer,address,undefined -no-pie LINKER:--unresolved-symbols=ignore-all)
 
-# add_fuzzer(NAME PATTERN...) makes fuzz-NAME from NAME.cpp and those files under src/.
+# add_fuzzer(NAME PATTERN...) makes fuzz-NAME from NAME.cpp and those files of the product.
 function(add_fuzzer name)
-  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/src/)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  foreach(root IN LISTS source_roots)
+    list(TRANSFORM ARGN PREPEND ${root}/ OUTPUT_VARIABLE patterns)
+    file(GLOB found CONFIGURE_DEPENDS ${patterns})
+    list(APPEND sources ${found})
+  endforeach()
   add_executable(fuzz-${name} ${name}.cpp ${sources})
 endfunction()
 

@@ -13,19 +13,19 @@ HEADERS = [
     "src/backends/cpu/block.hpp",
     "src/compile/cache.hpp",
     "src/compile/image.hpp",
-    "src/core/engine.hpp",
+    "src/runtime/engine.hpp",
 ]
 # A file, what it may include, and what it may not.
 CASES = [
-    ("include/ringlane/task.hpp", "<ringlane/queue.hpp>", '"core/engine.hpp"'),
-    ("src/core/up.cpp", '"engine.hpp"', '"backends/cpu/block.hpp"'),
-    ("src/core/client.cpp", "<ringlane/queue.hpp>", "<ringlane/stream.hpp>"),
-    ("src/core/vendor.cpp", "<vector>", "<cuda.h>"),
-    ("src/core/exception.cpp", '"compile/image.hpp"', '"compile/cache.hpp"'),
+    ("include/ringlane/task.hpp", "<ringlane/queue.hpp>", '"runtime/engine.hpp"'),
+    ("src/runtime/up.cpp", '"engine.hpp"', '"backends/cpu/block.hpp"'),
+    ("src/runtime/client.cpp", "<ringlane/queue.hpp>", "<ringlane/stream.hpp>"),
+    ("src/runtime/vendor.cpp", "<vector>", "<cuda.h>"),
+    ("src/runtime/exception.cpp", '"compile/image.hpp"', '"compile/cache.hpp"'),
     ("src/backends/cuda/beside.cu", "<cuda.h>", '"backends/cpu/block.hpp"'),
-    ("src/stream/relative.cpp", "<ringlane/stream.hpp>", '"../core/engine.hpp"'),
-    ("src/mpi/under.cpp", "<mpi.h>", "<core/engine.hpp>"),
-    ("src/cli/optional.cpp", "<ringlane/stream.hpp>", "<mpi.h>"),
+    ("libs/stream/relative.cpp", "<ringlane/stream.hpp>", '"../../src/runtime/engine.hpp"'),
+    ("libs/mpi/under.cpp", "<mpi.h>", "<runtime/engine.hpp>"),
+    ("tools/cli/optional.cpp", "<ringlane/stream.hpp>", "<mpi.h>"),
 ]
 
 

@@ -5,7 +5,7 @@ add_executable(ringlane-mpi-tests
   main.cpp
   messenger_test.cpp
   stream_test.cpp)
-target_include_directories(ringlane-mpi-tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(ringlane-mpi-tests PRIVATE .. ${source_roots})
 target_link_libraries(ringlane-mpi-tests PRIVATE ringlane::mpi fmt::fmt GTest::gtest)
 ringlane_warnings(ringlane-mpi-tests)
 foreach(language cl cu)

@@ -11,7 +11,7 @@ file(GENERATE OUTPUT ${vendors}mock.icd CONTENT "$<TARGET_FILE:ringlane-mock-icd
 # These tests see no other OpenCL driver: see mock_device.hpp.
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(ringlane-opencl ../support/checks.cpp ${sources})
-target_include_directories(ringlane-opencl PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(ringlane-opencl PRIVATE .. ${source_roots})
 target_compile_definitions(ringlane-opencl PRIVATE
   RINGLANE_MOCK_VENDORS="${vendors}" RINGLANE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(ringlane-opencl PRIVATE

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(ringlane-stream ../support/checks.cpp ${sources})
-target_include_directories(ringlane-stream PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(ringlane-stream PRIVATE .. ${source_roots})
 target_link_libraries(ringlane-stream PRIVATE
   ringlane::ringlane ringlane_io fmt::fmt GTest::gtest_main)
 target_compile_options(ringlane-stream PRIVATE -O0)

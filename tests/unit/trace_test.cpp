@@ -1,4 +1,4 @@
-#include "core/trace.hpp"
+#include "runtime/trace.hpp"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/packets.hpp"
-#include "core/protocol/scheduler.hpp"
-#include "io/thread.hpp"
+#include "base/thread.hpp"
+#include "executor/packets.hpp"
+#include "executor/protocol/scheduler.hpp"
 
 namespace ringlane::cpu {
 
@@ -258,7 +258,7 @@ void Executor::attach(State* state, detail::Supervisor& supervisor) {
   try {
     for (u32 id = 0; id < workers_; ++id) {
       const std::string purpose = fmt::format("worker {} of {}", id + 1, workers_);
-      threads_.push_back(io::start_thread(purpose, [this, id] {
+      threads_.push_back(start_thread(purpose, [this, id] {
         Worker worker(*this, id);
         Scheduler<Worker>(worker).work();
       }));

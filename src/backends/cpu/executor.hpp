@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "backends/cpu/kernel.hpp"
-#include "core/doze.hpp"
-#include "core/protocol/state.hpp"
+#include "base/doze.hpp"
+#include "executor/protocol/state.hpp"
 
 namespace ringlane::cpu {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/executor.hpp"
-#include "core/protocol/operands.hpp"
+#include "executor/protocol/operands.hpp"
 
 namespace ringlane::cpu {
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::cpu {
 

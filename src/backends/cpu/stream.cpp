@@ -6,8 +6,8 @@
 #include <deque>
 #include <functional>
 
-#include "core/packets.hpp"
-#include "io/thread.hpp"
+#include "base/thread.hpp"
+#include "executor/packets.hpp"
 
 namespace ringlane::cpu {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 class ThreadStream final : public detail::Stream {
  public:
   explicit ThreadStream(Executor& executor)
-      : executor_(executor), thread_(io::start_thread("a queue's launches", [this] { serve(); })) {}
+      : executor_(executor), thread_(start_thread("a queue's launches", [this] { serve(); })) {}
   ThreadStream(const ThreadStream&) = delete;
   ThreadStream& operator=(const ThreadStream&) = delete;
 

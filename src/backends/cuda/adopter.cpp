@@ -12,7 +12,7 @@
 #include "compile/cuda_binary.hpp"
 #include "compile/kernels.hpp"
 #include "compile/signature.hpp"
-#include "core/route.hpp"
+#include "runtime/route.hpp"
 
 namespace ringlane::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "backends/cuda/linker.hpp"
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
 

@@ -1,5 +1,5 @@
 // The CUDA back end: which GPUs there are, and the parts that make up an open one.
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 #include <fmt/core.h>
 
@@ -19,7 +19,7 @@
 #include "backends/cuda/traffic.hpp"
 #include "backends/cuda/transfers.hpp"
 #include "backends/factories.hpp"
-#include "core/protocol/state.hpp"
+#include "executor/protocol/state.hpp"
 
 namespace ringlane::cuda {
 namespace {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "backends/cuda/traffic.hpp"
-#include "io/thread.hpp"
+#include "base/thread.hpp"
 
 namespace ringlane::cuda::garbage {
 namespace {
@@ -32,7 +32,7 @@ struct Item {
 class Collector {
  public:
   Collector() {
-    io::start_thread("freeing GPU memory", [this] { run(); }).detach();
+    start_thread("freeing GPU memory", [this] { run(); }).detach();
   }
 
   void add(Item item) {

@@ -6,7 +6,7 @@
 #include <array>
 #include <chrono>
 
-#include "io/thread.hpp"
+#include "base/thread.hpp"
 
 namespace ringlane::cuda {
 namespace {
@@ -32,7 +32,7 @@ Keeper::Keeper(const Gpu& gpu, const LeaseOptions& options, Transfers& transfers
       stream_(gpu, gpu.top_priority) {
   *words_.as<Words>() = {};
   transfers.fill(scratch_.as<void>(), kScratchBytes, std::array{std::byte{0}});
-  thread_ = io::start_thread("the executor's leases", [this] { run(); });
+  thread_ = start_thread("the executor's leases", [this] { run(); });
   traffic::add(*this);
 }
 

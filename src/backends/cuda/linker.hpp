@@ -13,7 +13,7 @@
 #include "backends/cuda/keeper.hpp"
 #include "backends/cuda/transfers.hpp"
 #include "compile/ptx/adapter.hpp"
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
 

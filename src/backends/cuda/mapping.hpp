@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "backends/cuda/driver.hpp"
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
 

@@ -5,7 +5,7 @@
 
 #include "compile/kernels.hpp"
 #include "compile/signature.hpp"
-#include "core/route.hpp"
+#include "runtime/route.hpp"
 
 namespace ringlane::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "backends/cuda/code.hpp"
 #include "backends/cuda/memory.hpp"
 #include "backends/cuda/stream_handle.hpp"
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
 

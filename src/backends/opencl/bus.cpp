@@ -6,7 +6,7 @@
 #include <limits>
 #include <thread>
 
-#include "io/thread.hpp"
+#include "base/thread.hpp"
 
 namespace ringlane::opencl {
 namespace {
@@ -65,7 +65,7 @@ class MarkerFollower {
     state_->queue = device.context->make_queue();
     state_->wait = find_function<WaitSignal>(*device.context, "clEnqueueWaitSignalAMD");
     ended_ = state_->ended.get_future();
-    thread_ = io::start_thread("a board's marker", [state = state_, &device, &executor] {
+    thread_ = start_thread("a board's marker", [state = state_, &device, &executor] {
       follow(*state, device.fault, executor);
       state->ended.set_value();
     });

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/opencl/stream.hpp"
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::opencl {
 

@@ -5,7 +5,7 @@
 
 #include "backends/opencl/staging.hpp"
 #include "compile/opencl/program.hpp"
-#include "core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace ringlane::opencl {
 

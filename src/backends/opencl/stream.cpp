@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backends/opencl/kernel.hpp"
-#include "io/thread.hpp"
+#include "base/thread.hpp"
 
 namespace ringlane::opencl {
 namespace {
@@ -19,7 +19,7 @@ class QueueStream final : public detail::Stream {
       : device_(device),
         executor_(executor),
         queue_(device.context->make_queue()),
-        thread_(io::start_thread("a queue's launches", [this] { serve(); })) {}
+        thread_(start_thread("a queue's launches", [this] { serve(); })) {}
   QueueStream(const QueueStream&) = delete;
   QueueStream& operator=(const QueueStream&) = delete;
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "backends/cuda/device/executor_abi.hpp"
-#include "core/protocol/operands.hpp"
+#include "executor/protocol/operands.hpp"
 
 namespace ringlane::cuda {
 

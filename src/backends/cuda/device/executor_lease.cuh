@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/device/executor_cabin.cuh"
-#include "core/protocol/state.hpp"
+#include "executor/protocol/state.hpp"
 
 namespace ringlane::cuda {
 

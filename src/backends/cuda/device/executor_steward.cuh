@@ -7,7 +7,7 @@
 #include "backends/cuda/device/executor_lockstep.cuh"
 #include "backends/cuda/device/executor_plan.cuh"
 #include "backends/cuda/device/executor_sprint.cuh"
-#include "core/protocol/scheduler.hpp"
+#include "executor/protocol/scheduler.hpp"
 
 namespace ringlane::cuda {
 

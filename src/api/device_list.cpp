@@ -1,0 +1,127 @@
+// Finding devices, and opening and closing them.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+
+#include "runtime/access.hpp"
+#include "runtime/device_state.hpp"
+
+namespace ringlane {
+namespace {
+
+struct Survey {
+  std::vector<std::pair<DeviceInfo, const detail::BackendFactory*>> devices;
+  std::vector<std::string> absent;
+};
+
+/// Asks the back end called `only`, or all until they have given `enough` devices. Asking one
+/// starts its drivers, which takes a while.
+Survey survey(std::string_view only = {}, std::size_t enough = SIZE_MAX) {
+  Survey found;
+  for (const detail::BackendFactory& factory : detail::backend_factories()) {
+    if ((!only.empty() && only != factory.name) || found.devices.size() >= enough) {
+      continue;
+    }
+    try {
+      for (DeviceInfo& info : factory.list()) {
+        found.devices.emplace_back(std::move(info), &factory);
+      }
+    } catch (const Error& error) {
+      found.absent.push_back(fmt::format("{}: {}", factory.name, error.what()));
+    }
+  }
+  return found;
+}
+
+[[noreturn]] void refuse_id(std::string_view id) {
+  const Survey all = survey();
+  std::string choices;
+  for (std::size_t index = 0; index < all.devices.size(); ++index) {
+    choices += fmt::format("{}{} ({})", index == 0 ? "" : ", ", all.devices[index].first.id, index);
+  }
+  for (const std::string& reason : all.absent) {
+    choices += "; " + reason;
+  }
+  throw Error(ErrorCode::invalid_argument,
+              fmt::format("there is no device '{}'; choose from {}", id, choices));
+}
+
+std::pair<DeviceInfo, const detail::BackendFactory*> find_device(std::string_view given) {
+  std::string id;
+  for (const unsigned char letter : given) {
+    if (std::isspace(letter) == 0) {
+      id += static_cast<char>(std::tolower(letter));
+    }
+  }
+  const bool by_index = id.find_first_not_of("0123456789") == std::string::npos;
+  const Survey found = by_index ? survey("", std::strtoull(id.c_str(), nullptr, 10) + 1)
+                                : survey(id.substr(0, id.find(':')));
+  for (std::size_t index = 0; index < found.devices.size(); ++index) {
+    const DeviceInfo& info = found.devices[index].first;
+    if (by_index ? id.empty() || id == std::to_string(index)
+                 : id == info.id || id == info.backend || id == info.id + ":0") {
+      return found.devices[index];
+    }
+  }
+  refuse_id(given);
+}
+
+}  // namespace
+
+std::string_view version() { return RINGLANE_VERSION; }
+
+std::vector<DeviceInfo> Device::list() {
+  std::vector<DeviceInfo> devices;
+  for (auto& [info, factory] : survey().devices) {
+    devices.push_back(std::move(info));
+  }
+  return devices;
+}
+
+std::vector<std::string> Device::absent_backends() { return survey().absent; }
+
+Device Device::open(std::string_view id, const DeviceOptions& options) {
+  if (const char* preferred = std::getenv("RINGLANE_DEVICE"); id.empty() && preferred != nullptr) {
+    id = preferred;
+  }
+  const auto [info, factory] = find_device(id);
+  if (options.workers > protocol::kMaxWorkers) {
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("{}: {} workers are too many; ask for at most {}", info.id,
+                            options.workers, protocol::kMaxWorkers));
+  }
+  auto state = std::make_shared<detail::DeviceState>(factory->open(info, options), options);
+  Device device;
+  device.owner_ = std::make_shared<detail::DeviceOwner>(state);
+  state->owner = device.owner_;
+  state->engine.open();
+  return device;
+}
+
+Device Device::open(std::size_t index, const DeviceOptions& options) {
+  return open(std::to_string(index), options);
+}
+
+detail::DeviceOwner::~DeviceOwner() {
+  const bool still = state->engine.close();
+  state->adoptions.close(!still);
+  if (still) {
+    state->graveyard.close();
+    return;
+  }
+  // A runaway kernel cannot be killed, so all that it may touch stays.
+  static std::mutex mutex;
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): freeing it would be worse than ending.
+  static auto* const runaways = new std::vector<std::shared_ptr<DeviceState>>;
+  const std::scoped_lock lock(mutex);
+  runaways->push_back(state);
+}
+
+void detail::refuse_empty(const char* type) {
+  throw Error(ErrorCode::invalid_argument,
+              fmt::format("this {} is empty: it was default-constructed or moved from", type));
+}
+
+}  // namespace ringlane

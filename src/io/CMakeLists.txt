@@ -1,9 +1,0 @@
-ringlane_require(FastFloat libfast-float-dev)
-ringlane_require(ZLIB zlib1g-dev)
-
-add_library(ringlane_io STATIC
-  byte_reader.cpp datagrams.cpp dtype.cpp file.cpp lines.cpp matrix_market.cpp
-  npy.cpp npy_header.cpp scratch.cpp)
-target_include_directories(ringlane_io PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(ringlane_io PRIVATE fmt::fmt FastFloat::fast_float ZLIB::ZLIB)
-ringlane_warnings(ringlane_io)

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "runtime/backend.hpp"
+
+namespace ringlane::detail {
+
+class BlockPool;
+
+/// Memory from a BlockPool, which must outlive it.
+class Block {
+ public:
+  Block() = default;
+  Block(Block&& other) noexcept { *this = std::move(other); }
+  Block& operator=(Block&& other) noexcept {
+    std::swap(pool_, other.pool_);
+    std::swap(address_, other.address_);
+    std::swap(size_bytes_, other.size_bytes_);
+    return *this;
+  }
+  ~Block();
+
+  template <class T = std::byte>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(address_);
+  }
+  explicit operator bool() const { return address_ != nullptr; }
+
+ private:
+  friend class BlockPool;
+
+  BlockPool* pool_ = nullptr;
+  void* address_ = nullptr;
+  std::size_t size_bytes_ = 0;
+};
+
+/// Serves small allocations from chunks that it keeps, since a GPU's driver takes long to allocate,
+/// and cannot free while a kernel runs. Thread-safe.
+class BlockPool {
+ public:
+  BlockPool(Backend& backend, Memory memory);
+  BlockPool(const BlockPool&) = delete;
+  BlockPool& operator=(const BlockPool&) = delete;
+  ~BlockPool();
+
+  /// Aligned to 256 bytes if it is that large, and otherwise to 64.
+  Block allocate(std::size_t size_bytes);
+  Block allocate_zeroed(std::size_t size_bytes);
+  /// Whether a block of this size comes from a chunk.
+  [[nodiscard]] bool pools(std::size_t size_bytes) const;
+
+ private:
+  friend class Block;
+
+  static constexpr unsigned kSmallestLog2 = 6;
+  static constexpr unsigned kLargestLog2 = 20;
+  static constexpr std::size_t kChunkBytes = std::size_t{4} << kLargestLog2;
+
+  static unsigned class_of(std::size_t size_bytes);
+  void* carve(std::size_t size_bytes);
+  void release(void* address, std::size_t size_bytes) noexcept;
+
+  Backend& backend_;
+  Memory memory_;
+  bool has_chunks_;
+  std::mutex mutex_;
+  std::vector<std::byte*> chunks_;
+  std::size_t used_bytes_ = kChunkBytes;  // Of the last chunk.
+  std::array<std::vector<void*>, kLargestLog2 + 1> free_;
+};
+
+}  // namespace ringlane::detail

@@ -1,0 +1,112 @@
+#include "runtime/host_pool.hpp"
+
+#include <algorithm>
+
+#include "base/thread.hpp"
+
+namespace ringlane::detail {
+namespace {
+
+constexpr std::size_t kMaxThreads = 1024;
+constexpr std::int64_t kStalledNs = 5'000'000;
+
+thread_local const void* current_pool = nullptr;
+
+}  // namespace
+
+HostPool::HostPool() : shared_(std::make_shared<Shared>()) {}
+
+HostPool::~HostPool() { stop(); }
+
+void HostPool::post(std::function<void()> job, Priority priority) {
+  static const std::size_t cores = std::max(2U, std::thread::hardware_concurrency());
+  const std::scoped_lock lock(shared_->mutex);
+  if (shared_->threads == 0) {
+    add_thread();
+  }
+  shared_->jobs[static_cast<std::size_t>(priority)].push_back(std::move(job));
+  ++shared_->waiting;
+  if (shared_->running + shared_->waiting > shared_->threads && shared_->threads < cores) {
+    try_add_thread();
+  }
+  shared_->wanted.notify_one();
+}
+
+void HostPool::add_thread() {
+  std::thread thread = start_thread("host functions", [shared = shared_] { serve(shared); });
+  ++shared_->threads;
+  if (shared_->stopping) {
+    thread.detach();
+  } else {
+    threads_.push_back(std::move(thread));
+  }
+}
+
+void HostPool::try_add_thread() {
+  try {
+    add_thread();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): jobs wait for the threads there are.
+  }
+}
+
+bool HostPool::tend(std::int64_t now) {
+  const std::scoped_lock lock(shared_->mutex);
+  const bool starved = shared_->waiting != 0 && shared_->running == shared_->threads;
+  if (!starved || shared_->started != started_when_tended_) {
+    started_when_tended_ = shared_->started;
+    progress_ns_ = now;
+  } else if (now - progress_ns_ > kStalledNs && shared_->threads < kMaxThreads) {
+    progress_ns_ = now;
+    try_add_thread();
+  }
+  return shared_->waiting != 0;
+}
+
+bool HostPool::idle() const {
+  const std::scoped_lock lock(shared_->mutex);
+  const std::size_t own = current_pool == shared_.get() ? 1 : 0;
+  return shared_->running == own && (shared_->waiting == 0 || shared_->threads == own);
+}
+
+void HostPool::stop() {
+  std::vector<std::thread> threads;
+  {
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->stopping = true;
+    threads.swap(threads_);
+  }
+  shared_->wanted.notify_all();
+  const bool can_join = idle();
+  for (std::thread& thread : threads) {
+    if (can_join && thread.get_id() != std::this_thread::get_id()) {
+      thread.join();
+    } else {
+      thread.detach();
+    }
+  }
+}
+
+void HostPool::serve(const std::shared_ptr<Shared>& shared) {
+  current_pool = shared.get();
+  std::unique_lock lock(shared->mutex);
+  while (true) {
+    shared->wanted.wait(lock, [&] { return shared->waiting != 0 || shared->stopping; });
+    if (shared->waiting == 0) {
+      --shared->threads;
+      return;
+    }
+    auto& jobs = *std::ranges::find_if(shared->jobs, [](auto& line) { return !line.empty(); });
+    std::function<void()> job = std::move(jobs.front());
+    jobs.pop_front();
+    --shared->waiting;
+    ++shared->running;
+    ++shared->started;
+    lock.unlock();
+    job();
+    job = nullptr;
+    lock.lock();
+    --shared->running;
+  }
+}
+
+}  // namespace ringlane::detail
