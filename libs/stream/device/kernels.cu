@@ -95,9 +95,12 @@ __device__ __forceinline__ bool sum_over_grid(const PageRef& ref, u64& value) {
 
 __device__ __forceinline__ u32 sum_of_bytes(uint4 chunk) {
 #ifdef __CUDA_ARCH__
-  constexpr u32 kOnes = 0x01010101;
-  return __dp4a(chunk.x, kOnes, __dp4a(chunk.y, kOnes, 0U)) +
-         __dp4a(chunk.z, kOnes, __dp4a(chunk.w, kOnes, 0U));
+  // NVRTC declares __dp4a only from 12.3 on.
+  const auto add_bytes = [](u32 word, u32 sum) {
+    asm("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
+    return sum;
+  };
+  return add_bytes(chunk.x, add_bytes(chunk.y, 0)) + add_bytes(chunk.z, add_bytes(chunk.w, 0));
 #else
   constexpr u64 kEvenBytes = 0x00ff00ff00ff00ff;
   u64 halves[2];
