@@ -158,7 +158,7 @@ class Buffer(_core.Buffer):
         if error is not None:
             raise error
         if self._is_on_host():
-            return np.array(self._host_view(), dtype, copy=copy or None)
+            return (np.array if copy else np.asarray)(self._host_view(), dtype)
         if copy is False:
             raise InvalidArgument(f"{self} is out of the host's reach; copy it with numpy()")
         return np.asarray(self.numpy(), dtype)
@@ -181,7 +181,7 @@ class Buffer(_core.Buffer):
         here = self.__dlpack_device__()
         there = here if dl_device is None else tuple(dl_device)
         if there == (_arrays.CPU, 0) and (copy or (there != here and copy is None)):
-            return self.numpy().__dlpack__(max_version=max_version)
+            return self.numpy().__dlpack__()  # NumPy takes max_version only from 2.1 on.
         if there != here:
             raise BufferError(f"{self} is not on DLPack's device {there}")
         if self._dtype.kind not in _arrays.TYPE_CODES:
