@@ -33,6 +33,26 @@ struct CompileOptions {
   std::uint32_t code_object_version = 0;
 };
 
+/// The type of an array's numbers.
+struct ElementType {
+  /// The values are NumPy's letters.
+  enum class Kind : char {
+    boolean = 'b',
+    signed_integer = 'i',
+    unsigned_integer = 'u',
+    floating = 'f',
+    complex = 'c',
+  };
+
+  Kind kind = Kind::unsigned_integer;
+  std::size_t size_bytes = 1;
+
+  friend constexpr bool operator==(const ElementType&, const ElementType&) = default;
+};
+
+/// NumPy's name: "float32", "uint16", "bool".
+std::string to_string(ElementType type);
+
 struct Parameter {
   enum class Kind : std::uint8_t {
     pointer,
@@ -51,7 +71,20 @@ struct Parameter {
   Kind kind = Kind::unknown;
   std::size_t size_bytes = 0;
   std::size_t offset_bytes = 0;  ///< Within the kernel's block of arguments.
+  /// Of each number that a pointer points at: float32 for `float4*` or `complex<float>*`. Absent
+  /// for `void*`, `char*` and structs, which may point at anything, and where `type` does not say.
+  std::optional<ElementType> element{};
+  bool read_only = false;  ///< It points at `const` or `__constant` memory.
 };
+
+enum class ElementMatch : std::uint8_t {
+  same,        ///< The kernel reads the array's numbers, or the parameter takes any array.
+  other_sign,  ///< Integers of the same size, of which only one is signed.
+  different,   ///< The kernel would misread the array.
+};
+
+/// Whether an array of that type suits a pointer parameter. A complex number counts as two reals.
+ElementMatch match_element(const Parameter& parameter, ElementType array);
 
 struct KernelInfo {
   std::string name{};    ///< As in the source: "saxpy", "blas::scale<float>".
@@ -64,6 +97,8 @@ struct KernelInfo {
   std::optional<std::uint32_t> spill_bytes{};
   Path path = Path::launch;  ///< What a small grid takes.
   std::string reason{};      ///< Why.
+  /// The only block that it may be given, from PTX's `.reqntid` or `reqd_work_group_size`.
+  std::optional<Dim3> required_block{};
 };
 
 /// One kernel of a Program, which it keeps loaded. Cheap to copy, and safe to share between

@@ -1,8 +1,6 @@
 """Turns whatever a kernel is given into the few forms that the C++ side takes, or says why not."""
 
 import ctypes
-import functools
-import re
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,30 +15,7 @@ from ._info import Parameter
 
 Share = Callable[[Array], Buffer]
 
-_QUALIFIER = re.compile(r"\b(const|volatile|(un)?signed|_*(global|constant))\b|(::)?\w+::")
-_POINTEES = {
-    "float": "f4",
-    "double": "f8",
-    "half": "f2",
-    "__half": "f2",
-    "bool": "i1",
-    **dict.fromkeys(["short", "short int", "ushort", "int16_t", "uint16_t"], "i2"),
-    **dict.fromkeys(["", "int", "uint", "int32_t", "uint32_t"], "i4"),
-    **dict.fromkeys(["long", "long int", "long long", "long long int", "ulong"], "i8"),
-    **dict.fromkeys(["int64_t", "uint64_t", "size_t"], "i8"),
-}
 _HANDLES = (_core.Signal, _core.Queue, _core.Kernel, _core.Local)
-
-
-@functools.cache
-def pointee(spelling: str) -> tuple[Dtype | None, bool]:
-    """What a pointer points to, unless that is bytes or unknown, and whether it is const."""
-    target, star, rest = spelling.partition("*")
-    if not star or "*" in rest:
-        return None, False
-    name = _POINTEES.get(" ".join(_QUALIFIER.sub("", target).split()))
-    is_const = re.search(r"\b(const|_*constant)\b", target) is not None
-    return (None if name is None else np.dtype(name)), is_const
 
 
 def convert(
@@ -117,13 +92,13 @@ def _round(parameter: Parameter, value: float) -> float | bytes:
 
 
 def _check_elements(parameter: Parameter, dtype: Dtype, readonly: bool) -> None:
-    wanted, is_const = pointee(parameter.type)
-    if wanted is not None and element_code(dtype) not in (0, element_code(wanted)):
+    wanted = parameter.element
+    if wanted is not None and _core.misreads(element_code(np.dtype(wanted)), element_code(dtype)):
         raise InvalidArgument(
             f"it was given an array of {dtype}; convert it, or pass Buffer.view(dtype) to have its "
             "bytes read as they are"
         )
-    if readonly and not is_const:
+    if readonly and not parameter.readonly:
         raise InvalidArgument(
             "the array is read-only, and the kernel may write to it; make the pointer const, or "
             "pass a copy"

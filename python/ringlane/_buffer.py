@@ -19,10 +19,8 @@ Shape = int | Sequence[int]
 
 
 def element_code(dtype: Dtype) -> int:
-    """Equal for types that a kernel reads alike. 0, for structs and the like, goes with any."""
-    if dtype.kind == "f":
-        return -dtype.itemsize
-    return dtype.itemsize if dtype.kind in "iub" else 0
+    """A type of number as the C++ side takes it, or 0 for structs and the like."""
+    return ord(dtype.kind) * 256 + dtype.itemsize if dtype.kind in "biufc" else 0
 
 
 def shape_of(shape: Shape) -> tuple[int, ...]:

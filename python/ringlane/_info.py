@@ -39,12 +39,17 @@ class DeviceInfo:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A kernel's parameter. `name` and `type` are empty where the kernel's input does not say."""
+    """A kernel's parameter. `name` and `type` are empty where the kernel's input does not say.
+
+    `element` names the dtype of the numbers that a pointer points at, unless it takes any.
+    """
 
     name: str
     type: str
     kind: str
     nbytes: int
+    element: str | None
+    readonly: bool
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class KernelInfo:
     spill_bytes: int | None
     path: str
     reason: str
+    required_block: tuple[int, ...] | None
 
 
 @dataclass(frozen=True)
@@ -97,4 +103,5 @@ def device_info(fields: dict[str, Any]) -> DeviceInfo:
 
 def kernel_info(fields: dict[str, Any]) -> KernelInfo:
     parameters = tuple(Parameter(**each) for each in fields.pop("parameters"))
-    return KernelInfo(**fields, parameters=parameters)
+    block = fields.pop("required_block")
+    return KernelInfo(**fields, parameters=parameters, required_block=block and tuple(block))

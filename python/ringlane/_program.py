@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 
 from . import _arguments, _core, _info, _nvrtc
-from ._buffer import Buffer, element_code
+from ._buffer import Buffer
 from ._errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -65,12 +65,8 @@ class Kernel(_core.Kernel):
     __slots__ = ("_info",)
 
     def __init__(self, core: _core.Kernel) -> None:
-        info = _info.kernel_info(core._describe())
-        pointees = [_arguments.pointee(each.type) for each in info.parameters]
-        super().__init__(
-            core, [(0 if to is None else element_code(to), int(const)) for to, const in pointees]
-        )
-        self._info = info
+        super().__init__(core)
+        self._info = _info.kernel_info(core._describe())
 
     @property
     def info(self) -> _info.KernelInfo:

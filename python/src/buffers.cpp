@@ -83,7 +83,7 @@ void bind_buffers(nb::module_& module) {
       .def("__init__",
            [](PyBuffer* self, const PyBuffer& other, int code, bool read_only) {
              new (self) PyBuffer(*other);
-             self->element = {code, read_only};
+             self->element = Element::of(code, read_only);
              self->users = other.users;
            })
       .def("_size_bytes", [](const PyBuffer& self) { return self->size_bytes(); })

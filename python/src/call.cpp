@@ -83,9 +83,8 @@ std::optional<Argument> from_float(double value, const Parameter& parameter) {
   return std::isinf(rounded) == std::isinf(value) ? std::optional<Argument>(rounded) : std::nullopt;
 }
 
-bool suits(Element given, Element wanted) {
-  return (given.code == wanted.code || given.code == 0 || wanted.code == 0) &&
-         (!given.read_only || wanted.read_only);
+bool suits(const Element& given, const Parameter& parameter) {
+  return !given.is_misread_by(parameter) && (!given.read_only || parameter.read_only);
 }
 
 /// Anything but a buffer.
@@ -153,15 +152,15 @@ bool set_field(Launch& launch, PyObject* name, PyObject* value) {
 }
 
 bool Call::take(const PyKernel& kernel, std::span<PyObject* const> objects) {
-  if (objects.size() != kernel.pointees.size()) {
+  const std::vector<Parameter>& parameters = kernel->info().parameters;
+  if (objects.size() != parameters.size()) {
     return false;
   }
-  const std::vector<Parameter>& parameters = kernel->info().parameters;
   arguments.reserve(objects.size());
   buffers.reserve(objects.size());
   for (std::size_t index = 0; index < objects.size(); ++index) {
     if (const auto* buffer = instance_of<PyBuffer>(objects[index])) {
-      if (!suits(buffer->element, kernel.pointees[index])) {
+      if (!suits(buffer->element, parameters[index])) {
         return false;
       }
       arguments.emplace_back(**buffer);

@@ -1,4 +1,6 @@
 // Devices and programs. Descriptions leave as dictionaries, for the dataclasses of _info.py.
+#include <future>
+
 #include "call.hpp"
 
 namespace ringlane::python {
@@ -34,9 +36,12 @@ nb::object describe(const Parameter& parameter) {
   constexpr std::array kKinds{"pointer",   "signed_integer", "unsigned_integer",
                               "integer",   "floating",       "boolean",
                               "aggregate", "unknown",        "local"};
+  const std::optional<ElementType>& element = parameter.element;
   return dictionary("name"_a = parameter.name, "type"_a = parameter.type,
                     "kind"_a = kKinds.at(static_cast<std::size_t>(parameter.kind)),
-                    "nbytes"_a = parameter.size_bytes);
+                    "nbytes"_a = parameter.size_bytes,
+                    "element"_a = element ? nb::cast(to_string(*element)) : nb::none(),
+                    "readonly"_a = parameter.read_only);
 }
 
 nb::object describe(const KernelReport& row) {
@@ -55,12 +60,40 @@ nb::list describe(const std::vector<T>& all) {
 
 nb::object describe_kernel(const PyKernel& kernel) {
   const KernelInfo& info = kernel->info();
+  const std::optional<Dim3>& block = info.required_block;
+  const auto required =
+      block ? std::optional(std::array{block->x, block->y, block->z}) : std::nullopt;
   return dictionary("name"_a = info.name, "symbol"_a = info.symbol,
                     "parameters"_a = describe(info.parameters), "max_block"_a = info.max_block,
                     "preferred_multiple"_a = info.preferred_multiple,
                     "registers"_a = info.registers, "shared_bytes"_a = info.shared_bytes,
                     "spill_bytes"_a = info.spill_bytes, "path"_a = to_string(info.path),
-                    "reason"_a = info.reason);
+                    "reason"_a = info.reason, "required_block"_a = required);
+}
+
+/// Runs `compile` on a thread of its own, so that this one hears Ctrl-C. A compiler cannot be
+/// interrupted, so it is then left to finish, and `compile` must own all that it uses.
+template <class Compile>
+auto compile_interruptibly(Compile compile) {
+  constexpr std::chrono::milliseconds kSlice{100};
+  refuse_if_forked();
+  std::packaged_task task(std::move(compile));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  const auto is_ready = [&] {
+    return without_gil([&] { return result.wait_for(kSlice) == std::future_status::ready; });
+  };
+  try {
+    for (bool ready = false; !ready; check_signals()) {
+      ready = is_ready();
+    }
+  } catch (const nb::python_error&) {
+    // A terminal's Ctrl-C ends the host's compiler too. Give the thread time to remove its files.
+    is_ready();
+    without_gil([&] { result = {}; });
+    throw;
+  }
+  return without_gil([&] { return result.get(); });
 }
 
 void bind_programs(nb::module_& module) {
@@ -68,21 +101,18 @@ void bind_programs(nb::module_& module) {
   using Table = std::map<std::string, std::string>;
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(nb::init<std::string, Table, Strings, Table, Strings, Strings>());
-  module.def("compile",
-             [](std::string_view source, std::string_view target, const CompileOptions& options) {
-               const Binary binary = without_gil([&] { return compile(source, target, options); });
-               return nb::bytes(binary.bytes.data(), binary.bytes.size());
-             });
+  module.def("compile", [](const std::string& source, const std::string& target,
+                           const CompileOptions& options) {
+    const Binary binary = compile_interruptibly([=] { return compile(source, target, options); });
+    return nb::bytes(binary.bytes.data(), binary.bytes.size());
+  });
+
+  module.def("misreads", [](int wanted, int given) {
+    return Element::of(given, false).is_misread_by({.element = Element::of(wanted, false).type});
+  });
 
   nb::class_<PyKernel>(module, "Kernel")
-      .def("__init__",
-           [](PyKernel* self, const PyKernel& other, const std::vector<std::array<int, 2>>& all) {
-             new (self) PyKernel(*other);
-             for (const auto& [code, read_only] : all) {
-               self->pointees.push_back({code, read_only != 0});
-             }
-             self->pointees.resize(other->info().parameters.size());
-           })
+      .def("__init__", [](PyKernel* self, const PyKernel& other) { new (self) PyKernel(*other); })
       .def("_describe", describe_kernel);
 
   using PyProgram = Held<Program>;
@@ -134,18 +164,16 @@ void bind_device(nb::module_& module) {
              const Unlocked unlocked;
              return PyBuffer(self->wrap(reinterpret_cast<void*>(address), size, shared));
            })
-      .def(
-          "compile",
-          [](const PyDevice& self, std::string_view source, const CompileOptions& options) {
-            return Held(self->compile(source, options));
-          },
-          WithoutGil())
-      .def(
-          "compile_file",
-          [](const PyDevice& self, Path path, const CompileOptions& options) {
-            return Held(self->compile_file(path, options));
-          },
-          WithoutGil())
+      .def("compile",
+           [](const PyDevice& self, const std::string& source, const CompileOptions& options) {
+             return Held(compile_interruptibly(
+                 [=, device = *self] { return device.compile(source, options); }));
+           })
+      .def("compile_file",
+           [](const PyDevice& self, Path path, const CompileOptions& options) {
+             return Held(compile_interruptibly(
+                 [=, device = *self] { return device.compile_file(path, options); }));
+           })
       .def("load",
            [](const PyDevice& self, const nb::bytes& binary) {
              const std::string_view bytes(binary.c_str(), binary.size());

@@ -89,10 +89,21 @@ class Users {
 
 using UsersOfBuffers = std::vector<std::shared_ptr<Users>>;
 
-/// What a buffer holds, or a pointer parameter points to.
+/// What a buffer holds.
 struct Element {
-  int code = 0;  ///< Equal for types that go together; 0 goes with all.
+  std::optional<ElementType> type;  ///< Absent for structs and the like, which any pointer takes.
   bool read_only = false;
+
+  /// `code` is from _buffer.element_code: NumPy's letter times 256, plus the size; or 0.
+  static Element of(int code, bool read_only) {
+    const ElementType type{static_cast<ElementType::Kind>(code / 256),
+                           static_cast<std::size_t>(code % 256)};
+    return {code == 0 ? std::nullopt : std::optional(type), read_only};
+  }
+
+  [[nodiscard]] bool is_misread_by(const Parameter& parameter) const {
+    return type && match_element(parameter, *type) == ElementMatch::different;
+  }
 };
 
 struct PyBuffer : Held<Buffer> {
@@ -104,8 +115,6 @@ struct PyBuffer : Held<Buffer> {
 
 struct PyKernel : Held<Kernel> {
   using Held::Held;
-
-  std::vector<Element> pointees;  ///< For each parameter.
 };
 
 struct PyTask {

@@ -1,6 +1,7 @@
 ringlane_layer(ringlane_compile
-  cache.cpp compile.cpp cuda_binary.cpp files.cpp hash.cpp image.cpp includes.cpp kernels.cpp
-  options.cpp ptxas.cpp signature.cpp source.cpp nvrtc/compiler.cpp nvrtc/library.cpp)
+  cache.cpp compile.cpp cuda_binary.cpp element.cpp files.cpp hash.cpp image.cpp includes.cpp
+  kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
+  nvrtc/compiler.cpp nvrtc/library.cpp)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(ringlane_compile SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -15,7 +15,9 @@
 #include "compile/amd/assembler.hpp"
 #include "compile/amd/recognise.hpp"
 #include "compile/cuda_binary.hpp"
+#include "compile/element.hpp"
 #include "compile/hash.hpp"
+#include "compile/kernels.hpp"
 
 namespace ringlane::detail {
 namespace {
@@ -181,6 +183,10 @@ Image read_own_format(std::string_view bytes) {
   Image image;
   transfer(payload, image);
   payload.expect_end();
+  for (KernelInfo& kernel : image.kernels) {
+    std::ranges::for_each(kernel.parameters, derive_element);
+  }
+  restore_required_blocks(image);
   return image;
 }
 

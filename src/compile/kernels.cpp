@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "compile/element.hpp"
 #include "compile/signature.hpp"
 #include "compile/source.hpp"
 
@@ -44,6 +45,20 @@ Parameter describe_parameter(const ptx::Parameter& parameter, const std::string&
           .offset_bytes = parameter.offset_bytes};
 }
 
+std::optional<Dim3> required_block_of(const ptx::Entry& entry) {
+  const std::vector<std::uint32_t>& block = entry.required_block;
+  return block.empty() ? std::nullopt : std::optional(Dim3(block[0], block[1], block[2]));
+}
+
+std::unordered_map<std::string_view, const ptx::Entry*> entries_by_symbol(
+    const ptx::Module& module) {
+  std::unordered_map<std::string_view, const ptx::Entry*> by_symbol;
+  for (const ptx::Entry& entry : module.entries()) {
+    by_symbol[entry.symbol] = &entry;
+  }
+  return by_symbol;
+}
+
 /// The largest block whose registers fit in a multiprocessor.
 std::uint32_t max_block_for(std::uint32_t registers) {
   constexpr std::uint32_t kPartitions = 4;  // Each holds whole warps.
@@ -79,6 +94,7 @@ void apply_types(KernelInfo& kernel, const std::string& symbol) {
     if (parameter.kind != Kind::aggregate) {
       parameter.kind = kind_of_type(parameter.type).value_or(parameter.kind);
     }
+    derive_element(parameter);
   }
 }
 
@@ -92,6 +108,7 @@ std::vector<KernelInfo> describe_kernels(const ptx::Module& module) {
         entry.max_threads == 0 ? kMaxBlockThreads : std::min(entry.max_threads, kMaxBlockThreads);
     kernel.preferred_multiple = kWarpThreads;
     kernel.shared_bytes = entry.static_shared_bytes;
+    kernel.required_block = required_block_of(entry);
     for (const ptx::Parameter& parameter : entry.parameters) {
       kernel.parameters.push_back(describe_parameter(parameter, entry.symbol));
     }
@@ -135,11 +152,21 @@ void read_resources(std::string_view ptxas_log, std::vector<KernelInfo>& kernels
   }
 }
 
-void choose_paths(const ptx::Module& module, std::vector<KernelInfo>& kernels) {
-  std::unordered_map<std::string_view, const ptx::Entry*> by_symbol;
-  for (const ptx::Entry& entry : module.entries()) {
-    by_symbol[entry.symbol] = &entry;
+void restore_required_blocks(Image& image) {
+  if (image.ptx.find(".reqntid") == std::string::npos) {
+    return;  // As for nearly all of nvcc's output, which then need not be parsed.
   }
+  const auto module = ptx::Module::parse(image.ptx);
+  auto by_symbol = entries_by_symbol(module);
+  for (KernelInfo& kernel : image.kernels) {
+    if (const ptx::Entry* entry = by_symbol[kernel.symbol]) {
+      kernel.required_block = required_block_of(*entry);
+    }
+  }
+}
+
+void choose_paths(const ptx::Module& module, std::vector<KernelInfo>& kernels) {
+  auto by_symbol = entries_by_symbol(module);
   for (KernelInfo& kernel : kernels) {
     if (const ptx::Entry* entry = by_symbol[kernel.symbol]) {
       kernel.path = entry->resident ? Path::resident : Path::launch;

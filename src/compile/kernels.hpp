@@ -28,6 +28,9 @@ std::vector<VariableSymbol> describe_variables(const ptx::Module& module);
 /// Fills in registers, static shared memory and spills from the output of `ptxas --verbose`.
 void read_resources(std::string_view ptxas_log, std::vector<KernelInfo>& kernels);
 
+/// Sets KernelInfo::required_block, which an image does not store, from the image's PTX.
+void restore_required_blocks(Image& image);
+
 /// Sets each kernel's path and reason, from the adapter's verdict and the register limit.
 void choose_paths(const ptx::Module& module, std::vector<KernelInfo>& kernels);
 

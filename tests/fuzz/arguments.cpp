@@ -3,7 +3,6 @@
 
 #include "cli/kernel_arguments.hpp"
 #include "cli/parse.hpp"
-#include "cli/pointee.hpp"
 #include "support.hpp"
 
 namespace ringlane::fuzz {
@@ -26,7 +25,6 @@ void parse_arguments(std::string_view text) {
   accepts([&] { cli::parse_extents("--grid", text); });
   accepts([&] { cli::parse_offsets("--offset", text); });
   accepts([&] { check(cli::parse_timeout("--timeout", text).count() > 0, "a time is positive"); });
-  cli::parse_pointee(text);
 
   const auto field = stream::Field::parse(text);
   const std::optional<std::uint64_t> value = field.read(std::as_bytes(std::span{text}));

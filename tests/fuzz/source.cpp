@@ -2,6 +2,7 @@
 #include "compile/source.hpp"
 
 #include "compile/amd/recognise.hpp"
+#include "compile/element.hpp"
 #include "compile/host/translator.hpp"
 #include "compile/signature.hpp"
 #include "support.hpp"
@@ -17,6 +18,9 @@ void translate_source(std::string_view input) {
   detail::Declarations declarations;
   declarations.scan(text);
   check(declarations.parameter_names("k", 2).size() == 2, "each parameter has a name, or a blank");
+
+  Parameter pointer{.type = text, .kind = Parameter::Kind::pointer};
+  detail::derive_element(pointer);
 
   const std::string with_prelude = "int prelude;\n" + text;
   host::ProgramText program(with_prelude, "/built-in");

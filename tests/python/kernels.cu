@@ -26,6 +26,10 @@ extern "C" __global__ void echo(double* out, signed char small, unsigned long lo
   out[5] = maybe != nullptr ? *maybe : offsets[1];
 }
 
+extern "C" __global__ void swap_parts(float2* values) {
+  *values = make_float2(values->y, values->x);
+}
+
 extern "C" __global__ void extents(unsigned* out) {
   out[0] = gridDim.x * 100 + gridDim.y * 10 + gridDim.z;
   out[1] = blockDim.x * 100 + blockDim.y * 10 + blockDim.z;

@@ -93,6 +93,16 @@ class Arguments(DeviceTest):
         with self.refused("takes 2 arguments .* given 1"):
             self.queue.submit(self.increment, self.counter)
 
+    def test_a_vector_pointer_takes_its_own_numbers(self):
+        swap = self.program.kernel("swap_parts")
+        self.assertEqual(swap.info.parameters[0].element, "float32")
+        values = self.device.upload(np.array([1 + 2j], np.complex64))
+        self.queue.submit(swap, values)
+        self.assert_equal(values.numpy(), [2 + 1j])
+        for dtype in np.complex128, np.int32:
+            with self.subTest(dtype), self.refused(f"'values'.*{np.dtype(dtype)}"):
+                self.queue.submit(swap, self.device.zeros(2, dtype))
+
     def test_a_variable_is_a_buffer(self):
         offsets = self.program.variable("offsets").view(np.int32)
         self.assert_equal(offsets.numpy(), [3, 4])

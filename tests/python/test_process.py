@@ -46,6 +46,23 @@ class Process(ScriptTest):
         """
         self.assertEqual(self.script(SETUP + waits).split(), ["heard"] * 9)
 
+    def test_compiling_hears_ctrl_c(self):
+        # The source is a pipe, so compiling cannot end before the signal has been heard.
+        compiling = """
+        import os, signal, tempfile, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkfifo(source := f"{folder}/endless.cu")
+            writer = os.open(source, os.O_RDWR)
+            device = rl.Device.open()
+            try:
+                threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
+                device.compile_file(source)
+            except KeyboardInterrupt:
+                print("heard")
+        """
+        self.assertEqual(self.script(compiling).split(), ["heard"])
+
     def test_exit_with_everything_in_flight(self):
         busy = """
         def for_ever(call):

@@ -78,6 +78,7 @@ TEST(ImageFormat, Version1StaysReadable) {
 
   ASSERT_EQ(kernel.parameters.size(), 2);
   EXPECT_EQ(kernel.parameters[0].kind, Kind::pointer);
+  EXPECT_EQ(kernel.parameters[0].element, (ElementType{ElementType::Kind::floating, 4}));
   EXPECT_EQ(kernel.parameters[1].name, "n");
   EXPECT_EQ(kernel.parameters[1].type, "unsigned int");
   EXPECT_EQ(kernel.parameters[1].kind, Kind::unsigned_integer);
@@ -87,6 +88,17 @@ TEST(ImageFormat, Version1StaysReadable) {
 
 TEST(ImageFormat, WritesEveryFieldAsVersion1Does) {
   EXPECT_EQ(write_image(read_image(stored_version_1())), stored_version_1());
+}
+
+TEST(ImageFormat, TakesTheRequiredBlockFromThePtx) {
+  const Image compiled = compile_image(
+      ".version 8.0\n.target sm_90\n.entry fixed() .reqntid 16, 8 { ret; }\n"
+      ".entry bounded() .maxntid 128 { ret; }\n",
+      "sm_90", {});
+  for (const Image& image : {compiled, read_image(write_image(compiled))}) {
+    EXPECT_EQ(image.kernels.at(0).required_block, Dim3(16, 8));
+    EXPECT_EQ(image.kernels.at(1).required_block, std::nullopt);
+  }
 }
 
 TEST(ImageFormat, RefusesEveryTruncation) {

@@ -18,7 +18,6 @@ add_library(ringlane_commands OBJECT
   kernel_listing.cpp
   matrices.cpp
   parse.cpp
-  pointee.cpp
   run.cpp
   session.cpp
   source.cpp

@@ -8,7 +8,6 @@
 
 #include "cli/kernel_listing.hpp"
 #include "cli/parse.hpp"
-#include "cli/pointee.hpp"
 #include "cli/text.hpp"
 #include "io/file.hpp"
 
@@ -89,21 +88,19 @@ std::variant<Value, ArrayArgument> parse_argument(std::string_view option, std::
   return parse_scalar(option, text);
 }
 
-void check_type(std::string_view option, io::DType array, io::DType pointee,
-                const Parameter& parameter) {
+void check_type(std::string_view option, io::DType dtype, const Parameter& parameter) {
+  const ElementType array{static_cast<ElementType::Kind>(dtype.kind), dtype.size_bytes};
+  const ElementMatch match = match_element(parameter, array);
+  if (match == ElementMatch::same) {
+    return;
+  }
   const std::string clash =
       fmt::format("the array is {}, but the kernel's '{}' takes {}", to_string(array),
-                  declaration(parameter), to_string(pointee));
-  switch (compare(array, pointee)) {
-    case Agreement::different:
-      refuse(option,
-             clash + "; convert the array, or pass its bytes as they are with --reinterpret");
-    case Agreement::other_sign:
-      warn(fmt::format("{}: {}", option, clash));
-      break;
-    case Agreement::same:
-      break;
+                  declaration(parameter), to_string(parameter.element.value_or(array)));
+  if (match == ElementMatch::different) {
+    refuse(option, clash + "; convert the array, or pass its bytes as they are with --reinterpret");
   }
+  warn(fmt::format("{}: {}", option, clash));
 }
 
 void check_local(std::string_view option, bool is_local, const Parameter& parameter) {
@@ -158,15 +155,14 @@ void KernelArguments::upload(const Device& device, const KernelInfo& kernel,
     if (array == nullptr) {
       continue;
     }
-    const Pointee pointee = parse_pointee(parameter.type);
-    if (pointee.dtype && !reinterpret) {
-      check_type(option, array->array.dtype, *pointee.dtype, parameter);
+    if (!reinterpret) {
+      check_type(option, array->array.dtype, parameter);
     }
-    if (pointee.read_only && !array->output_path.empty()) {
+    if (parameter.read_only && !array->output_path.empty()) {
       warn(fmt::format("{}: the kernel does not write to '{}'; are the arguments in order?", option,
                        declaration(parameter)));
     }
-    array->read_only = pointee.read_only;
+    array->read_only = parameter.read_only;
     array->memory = GuardedBuffer(device, array->array.bytes);
   }
 }

@@ -64,6 +64,9 @@ std::vector<Row> facts(const KernelInfo& kernel, const std::string& other_regist
       {"  max block", fmt::format("{} threads, best as a multiple of {}", kernel.max_block,
                                   kernel.preferred_multiple)},
   };
+  if (const auto& block = kernel.required_block) {
+    rows.push_back({"  required block", fmt::format("{} x {} x {}", block->x, block->y, block->z)});
+  }
   if (kernel.registers) {
     rows.push_back({"  registers", std::to_string(*kernel.registers) + other_registers});
   }

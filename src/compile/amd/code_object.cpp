@@ -8,6 +8,7 @@
 
 #include "compile/amd/elf.hpp"
 #include "compile/amd/metadata.hpp"
+#include "compile/element.hpp"
 #include "compile/signature.hpp"
 
 namespace ringlane {
@@ -88,6 +89,7 @@ void add_argument(const Metadata& argument, CodeObjectKernel& kernel) {
                       .kind = kind_of(argument),
                       .size_bytes = argument[".size"].number.value_or(0),
                       .offset_bytes = argument[".offset"].number.value_or(kMaxKernargBytes)};
+  detail::derive_element(parameter);
   const std::size_t place = kernel.info.parameters.size() + kernel.hidden_parameters.size() + 1;
   if (parameter.offset_bytes + parameter.size_bytes > kernel.argument_bytes) {
     refuse_kernel(kernel.info.symbol,

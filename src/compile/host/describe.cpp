@@ -7,6 +7,7 @@
 #include <ringlane/error.hpp>
 #include <utility>
 
+#include "compile/element.hpp"
 #include "compile/host/shared_object.hpp"
 #include "compile/signature.hpp"
 
@@ -44,6 +45,7 @@ std::vector<Parameter> describe_parameters(const SharedObject& object,
     const cpu_abi::Parameter& parameter = kernel.parameters[index];
     parameters.push_back({names[index], types[index], to_kind(parameter.kind), parameter.size_bytes,
                           parameter.offset_bytes});
+    detail::derive_element(parameters.back());
   }
   return parameters;
 }

@@ -8,6 +8,7 @@
 #include <map>
 #include <ringlane/argument.hpp>
 
+#include "compile/element.hpp"
 #include "embedded/opencl_measure_cl.hpp"
 
 namespace ringlane::opencl {
@@ -163,6 +164,7 @@ void describe_limits(const Context& context, cl_kernel kernel, KernelInfo& info)
   const auto required = query<std::array<std::size_t, 3>>(ask, kernel, context.device(),
                                                           CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
   if (required[0] != 0) {
+    info.required_block = Dim3(required[0], required[1], required[2]);
     // A compiler may accept a size that the device cannot launch.
     info.max_block = std::min(required[0] * required[1] * required[2],
                               context.property<std::size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
@@ -204,6 +206,7 @@ std::vector<KernelInfo> describe_kernels(const BuiltProgram& program, const Rebu
       const Shape shape = *known ? **known : defined.at(parameter.type);
       ++known;
       parameter.kind = shape.kind;
+      detail::derive_element(parameter);
       parameter.size_bytes = shape.size_bytes;
       parameter.offset_bytes = (end + shape.alignment - 1) / shape.alignment * shape.alignment;
       end = parameter.offset_bytes + parameter.size_bytes;

@@ -12,7 +12,6 @@
 
 #include "cli/matrices.hpp"
 #include "cli/parse.hpp"
-#include "cli/pointee.hpp"
 #include "cli/text.hpp"
 #include "embedded/pass_on_cl.hpp"
 #include "embedded/pass_on_cu.hpp"
@@ -284,9 +283,8 @@ void StreamStages::build_file_stage(const Device& device, const CompilerFlags& c
     warn(fmt::format("--stage {} has no --out-bytes, so '{}' is null; if that is meant, give 0",
                      entry.name, out.name));
   }
-  const std::optional<io::DType> written = parse_pointee(out.type).dtype;
-  if (!entry.output.dtype && written && entry.output.bytes % written->size_bytes == 0) {
-    entry.output.dtype = written;
+  if (!entry.output.dtype && out.element && entry.output.bytes % out.element->size_bytes == 0) {
+    entry.output.dtype = io::parse_dtype(to_string(*out.element));
   }
 }
 
