@@ -26,6 +26,7 @@ option(RINGLANE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Nvcc.cmake)
 include(cmake/Packages.cmake)
 include(cmake/RinglaneKernels.cmake)
 

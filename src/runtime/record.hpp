@@ -6,7 +6,7 @@
 #include <list>
 #include <map>
 
-#include "base/doze.hpp"
+#include "base/wait.hpp"
 #include "runtime/trace.hpp"
 #include "runtime/work.hpp"
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/doze.hpp"
+#include "base/wait.hpp"
 #include "executor/protocol/state.hpp"
 #include "runtime/ring.hpp"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/kernel.hpp"
-#include "base/doze.hpp"
+#include "base/wait.hpp"
 #include "executor/protocol/state.hpp"
 
 namespace ringlane::cpu {

@@ -4,20 +4,6 @@ ringlane_layer(ringlane_cuda
 # The header alone: the driver is loaded at run time.
 target_include_directories(ringlane_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-# ringlane_nvcc(OUTPUT SOURCE OPTION...) compiles device code to a file in the current build folder.
-function(ringlane_nvcc output source)
-  cmake_path(ABSOLUTE_PATH source)
-  set(file ${CMAKE_CURRENT_BINARY_DIR}/${output})
-  add_custom_command(
-    OUTPUT ${file}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 ${ARGN} -I${PROJECT_SOURCE_DIR}/include
-            -I${PROJECT_SOURCE_DIR}/src -MD -MF ${file}.d -o ${file} ${source}
-    DEPENDS ${source}
-    DEPFILE ${file}.d
-    COMMENT "Compiling ${output}"
-    VERBATIM)
-endfunction()
-
 # Both ship as PTX for the oldest GPU that we take, so that they run on every later one with no NVRTC.
 ringlane_nvcc(executor.ptx device/executor.cu -ptx -arch=compute_75 -rdc=true -maxrregcount=64)
 ringlane_nvcc(service.ptx device/service.cu -ptx -arch=compute_75)

@@ -1,4 +1,4 @@
-#include "base/doze.hpp"
+#include "base/wait.hpp"
 
 #include <linux/futex.h>
 #include <sched.h>
