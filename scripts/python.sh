@@ -5,11 +5,18 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
 folder=$root/build-python
-packages=(nanobind scikit-build-core numpy matplotlib)
-if [[ $(cat "$folder/packages" 2>/dev/null) != "${packages[*]}" ]]; then
+packages=(nanobind scikit-build-core numpy matplotlib auditwheel patchelf)
+# The oldest versions that we support, which some tests put on their path. They are kept apart.
+oldest=('nvidia-cuda-'{nvrtc,runtime,nvcc}'-cu12==12.0.*' 'numpy==1.24.0; python_version < "3.12"')
+
+if [[ ! -x $folder/bin/pip ]]; then
   install_packages python3-dev python3-venv
   python3 -m venv "$folder"
-  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "${packages[@]}"
-  echo "${packages[*]}" >"$folder/packages"
+fi >&2
+if [[ $(cat "$folder/installed" 2>/dev/null) != "${packages[*]} ${oldest[*]}" ]]; then
+  pip=("$folder/bin/python" -m pip install --quiet --disable-pip-version-check)
+  "${pip[@]}" "${packages[@]}"
+  "${pip[@]}" --upgrade --no-deps --target "$folder/oldest" "${oldest[@]}"
+  echo "${packages[*]} ${oldest[*]}" >"$folder/installed"
 fi >&2
 echo "$folder/bin/python"

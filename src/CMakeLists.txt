@@ -3,9 +3,9 @@ find_package(nlohmann_json REQUIRED)
 
 # The layers that know no vendor are one object library, so that calls between them are inlined.
 ringlane_layer(ringlane_core
-  api/buffer.cpp api/device.cpp api/device_list.cpp api/graph.cpp api/program.cpp api/queue.cpp
-  api/signal.cpp api/task.cpp
-  base/wait.cpp base/shared_word.cpp
+  api/buffer.cpp api/device.cpp api/device_list.cpp api/gpu_probe.cpp api/graph.cpp
+  api/program.cpp api/queue.cpp api/signal.cpp api/task.cpp
+  base/library.cpp base/shared_word.cpp base/wait.cpp
   graph/graph_image.cpp graph/graph_layout.cpp graph/graph_shape.cpp graph/graph_weave.cpp
   graph/recorder.cpp
   runtime/adoptions.cpp runtime/binding.cpp runtime/block_pool.cpp runtime/clock.cpp

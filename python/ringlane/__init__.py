@@ -9,7 +9,7 @@
 `ringlane.stream` runs kernels on an instrument's pages, and `ringlane.linalg` factors matrices.
 """
 
-from . import _core, linalg, stream
+from . import _core, _nvrtc, linalg, stream
 from ._buffer import Buffer
 from ._core import Condition, Local, Task, Update
 from ._device import Device, absent_backends, devices
@@ -42,6 +42,8 @@ from ._tasks import LaunchOptions, TaskOptions, TaskTimes
 from .linalg import cholesky
 
 __version__: str = _core.version()
+
+_nvrtc.add_python_folders()
 
 __all__ = [
     "Buffer",

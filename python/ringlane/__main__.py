@@ -5,11 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
-from . import _nvrtc
-
 
 def main() -> None:
-    _nvrtc.choose()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execv(Path(__file__).parent / "bin" / "ringlane", ["ringlane", *sys.argv[1:]])

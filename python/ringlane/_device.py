@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _arrays, _core, _info, _nvrtc
+from . import _arrays, _core, _info
 from ._arrays import Array
 from ._buffer import Buffer, Memory, Shape, require_buffer, shape_of
 from ._errors import InvalidArgument, choice, natural
@@ -55,7 +55,6 @@ class Device:
         `dedicated` one never pauses, so other libraries' CUDA calls that wait for the whole GPU
         block until the device closes. `timestamps` turns them on for every queue.
         """
-        _nvrtc.choose()
         name = "" if id is None else str(id)
         capacity = natural("trace_capacity", trace_capacity)
         return cls(

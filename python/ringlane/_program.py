@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
-from . import _arguments, _core, _info, _nvrtc
+from . import _arguments, _core, _info
 from ._buffer import Buffer
 from ._errors import InvalidArgument
 
@@ -55,7 +55,6 @@ def compile_options(options: Mapping[str, Any]) -> _core.CompileOptions:
 
 def compile(source: str, target: str, **options: Unpack[CompileOptions]) -> bytes:
     """Compiles ahead of time, for Device.load. The targets "cpu" and "sm_90" need no device."""
-    _nvrtc.choose()
     return _core.compile(source, target, compile_options(options))
 
 

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdio>
 #include <cstdlib>
+#include <mutex>
 
+#include "api/gpu_probe.hpp"
 #include "runtime/access.hpp"
 #include "runtime/device_state.hpp"
 
@@ -48,6 +51,19 @@ Survey survey(std::string_view only = {}, std::size_t enough = SIZE_MAX) {
               fmt::format("there is no device '{}'; choose from {}", id, choices));
 }
 
+/// The CPU runs the same kernels, only far more slowly, so nothing else would show the mistake.
+void warn_of_unused_gpu(const std::string& reason) {
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    if (detail::has_nvidia_gpu()) {
+      std::fprintf(stderr,
+                   "ringlane: warning: running on the CPU, since this machine's GPU cannot be used "
+                   "(%s). To choose the CPU, set RINGLANE_DEVICE=cpu.\n",
+                   reason.c_str());
+    }
+  });
+}
+
 std::pair<DeviceInfo, const detail::BackendFactory*> find_device(std::string_view given) {
   std::string id;
   for (const unsigned char letter : given) {
@@ -58,6 +74,9 @@ std::pair<DeviceInfo, const detail::BackendFactory*> find_device(std::string_vie
   const bool by_index = id.find_first_not_of("0123456789") == std::string::npos;
   const Survey found = by_index ? survey("", std::strtoull(id.c_str(), nullptr, 10) + 1)
                                 : survey(id.substr(0, id.find(':')));
+  if (id.empty() && !found.absent.empty()) {
+    warn_of_unused_gpu(found.absent.front());
+  }
   for (std::size_t index = 0; index < found.devices.size(); ++index) {
     const DeviceInfo& info = found.devices[index].first;
     if (by_index ? id.empty() || id == std::to_string(index)

@@ -1,14 +1,15 @@
 ringlane_layer(ringlane_compile
   cache.cpp compile.cpp cuda_binary.cpp element.cpp files.cpp hash.cpp image.cpp includes.cpp
   kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
-  nvrtc/compiler.cpp nvrtc/library.cpp)
+  nvrtc/compiler.cpp nvrtc/library.cpp
+  nvrtc/search.cpp nvrtc/versions.cpp)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(ringlane_compile SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 set_source_files_properties(compile.cpp PROPERTIES
   COMPILE_DEFINITIONS RINGLANE_VERSION="${PROJECT_VERSION}")
 if(CUDAToolkit_FOUND)
-  set_source_files_properties(nvrtc/library.cpp PROPERTIES
+  set_source_files_properties(nvrtc/search.cpp PROPERTIES
     COMPILE_DEFINITIONS RINGLANE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 endif()
 

@@ -1,6 +1,7 @@
 """Arrays on the host, in and out."""
 
 import array
+import ctypes
 import time
 import weakref
 
@@ -64,6 +65,15 @@ class Buffers(DeviceTest):
         del buffer
         for view in views:
             self.assert_equal(view, [[5, 0, 0], [0, 0, 0]])
+
+    def test_numpys_protocols_copy_only_when_asked(self):
+        buffer = self.device.zeros(1, np.int32, memory="host")
+        shared, copied = buffer.__array__(), buffer.__array__(copy=True)
+        capsule = buffer.__dlpack__(copy=True)
+        buffer.fill(7)
+        self.assertEqual((shared, copied), (7, 0))
+        address, *_, _owner = rl._core.read_capsule(capsule)
+        self.assertEqual(ctypes.c_int32.from_address(address).value, 0)
 
     def test_reading_follows_the_buffers_tasks(self):
         for read in rl.Buffer.numpy, np.asarray, np.from_dlpack:

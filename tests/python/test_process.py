@@ -121,22 +121,6 @@ class Process(ScriptTest):
         """
         self.assertIn("g++", self.script(compiling, env=os.environ | {"RINGLANE_CXX": "/absent"}))
 
-    def test_nvrtc_is_found_in_nvidias_wheels(self):
-        for wheel in "cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12":
-            with self.subTest(wheel), tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "nvidia", wheel)
-                path.parent.mkdir(parents=True)
-                path.touch()
-                finding = f"""
-                import os, sys
-                os.environ.clear()
-                sys.prefix = rl._nvrtc._SYSTEM_TOOLKIT = rl._nvrtc.Path({folder!r})
-                sys.path.insert(0, {folder!r})
-                rl._nvrtc.choose()
-                print(os.environ["RINGLANE_NVRTC"])
-                """
-                self.assertEqual(self.script(finding), f"{path}\n")
-
     def test_the_command(self):
         self.assertIn(rl.__version__, python("-m", "ringlane", "--version").stdout)
         self.assertEqual(python("-m", "ringlane", "nonsense").returncode, 2)

@@ -51,10 +51,24 @@ class Nvrtc : public testing::Test {
 
 TEST(NvrtcLibrary, SaysWhatIsMissing) {
   const Folder folder;
-  EXPECT_TRUE(refuses([&] { return nvrtc::Library({folder / "libnvrtc.so"}); }, "CUDA toolkit",
-                      ErrorCode::unsupported));
-  EXPECT_TRUE(refuses([] { return nvrtc::Library({"libm.so.6"}); }, "lacks nvrtcVersion",
-                      ErrorCode::unsupported));
+  EXPECT_TRUE(refuses([&] { return nvrtc::Library::choose({folder / "libnvrtc.so"}, {{12, 4}}); },
+                      "CUDA toolkit up to 12.4", ErrorCode::unsupported));
+  EXPECT_TRUE(refuses([] { return nvrtc::Library::choose({"libm.so.6"}, {}); },
+                      "lacks nvrtcVersion", ErrorCode::unsupported));
+}
+
+TEST(NvrtcVersions, NamesPtxThatIsNewerThanTheDriver) {
+  const auto cause = [](const std::string& version, int driver) {
+    const std::string ptx = "// Was .version 99.0\r\n\t.version " + version + "\r\n.target sm_75";
+    return nvrtc::ptx_too_new_for_driver(ptx, nvrtc::CudaVersion::from_number(driver)).value_or("");
+  };
+  EXPECT_EQ(cause("7.8", 12000), "");
+  EXPECT_EQ(cause("8.5", 12050), "");
+  EXPECT_EQ(cause("8.8", 13000), "");
+  EXPECT_TRUE(mentions(cause("8.5", 12040), "nvidia-cuda-nvrtc-cu12==12.4.*"));
+  EXPECT_TRUE(
+      mentions(cause("8.7", 12070), "from CUDA 12.8, but the NVIDIA driver is for CUDA 12.7"));
+  EXPECT_TRUE(mentions(cause("9.1", 13000), "nvidia-cuda-nvrtc==13.0.*"));
 }
 
 TEST_F(Nvrtc, GivesPtxACubinAndResources) {

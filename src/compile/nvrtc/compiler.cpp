@@ -1,6 +1,6 @@
 #include "compile/nvrtc/compiler.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -26,24 +26,25 @@ constexpr int kMaxProbes = 16;
 
 // Options.
 
-/// The target, or the user's own `-arch` if that is a variant of it, such as sm_90a.
-std::string choose_architecture(const Library& library, std::string_view target,
-                                const std::vector<std::string>& given) {
-  const auto number = detail::architecture_number(target);
+/// The newest architecture that NVRTC knows and `target` runs: its own, unless the GPU is newer
+/// than NVRTC.
+int nearest_architecture(const Library& library, std::string_view target) {
   const std::vector<int> known = library.architectures();
-  if (std::ranges::find(known, number) == known.end()) {
-    std::string choices;
-    for (const int each : known) {
-      choices += fmt::format("sm_{}, ", each);
-    }
+  const auto later =
+      std::ranges::upper_bound(known, detail::architecture_number(target).value_or(0));
+  if (later == known.begin()) {
     throw Error(ErrorCode::unsupported,
-                fmt::format("NVRTC {} cannot compile for {}; choose {}or cpu", library.version(),
-                            target, choices));
+                fmt::format("NVRTC {} cannot compile for {}; choose sm_{}, or cpu",
+                            library.version().text(), target, fmt::join(known, ", sm_")));
   }
+  return *std::prev(later);
+}
 
+/// The target, or the user's own `-arch` if that is a variant of it, such as sm_90a.
+std::string requested_architecture(std::string_view target, const std::vector<std::string>& given) {
   std::string chosen(target);
   for (const std::string& value : option_values(given, {"-arch", "--gpu-architecture"})) {
-    if (detail::architecture_number(value) != number) {
+    if (detail::architecture_number(value) != detail::architecture_number(target)) {
       throw Error(ErrorCode::invalid_argument,
                   fmt::format("the option -arch={} does not match the target {}; leave it out",
                               value, target));
@@ -52,6 +53,21 @@ std::string choose_architecture(const Library& library, std::string_view target,
     chosen = fmt::format("sm{}", value.substr(value.find('_')));
   }
   return chosen;
+}
+
+std::string choose_architecture(const Library& library, std::string_view target,
+                                const std::vector<std::string>& given) {
+  const std::string requested = requested_architecture(target, given);
+  const int nearest = nearest_architecture(library, target);
+  if (nearest == detail::architecture_number(target)) {
+    return requested;
+  }
+  if (requested.ends_with('a') || requested.ends_with('f')) {
+    throw Error(ErrorCode::unsupported,
+                fmt::format("NVRTC {} does not know the instructions of {}; install a newer one",
+                            library.version().text(), requested));
+  }
+  return fmt::format("sm_{}", nearest);
 }
 
 void refuse_partial_output(const std::string& option) {
@@ -76,7 +92,7 @@ std::vector<std::string> make_options(const Library& library, std::string_view t
       "-arch=" + choose_architecture(library, target, given), "--ptxas-options=--verbose",
       "--device-as-default-execution-space",  // Plain and constexpr helpers work, as on the CPU.
       "--device-int128", "--pre-include=ringlane_prelude.h"};
-  if (library.is_at_least(12, 9)) {
+  if (library.version() >= CudaVersion{12, 9}) {
     // NVRTC's own cache would start the driver, and a hit in it would run no ptxas to report.
     result.emplace_back("--no-cache");
   }
@@ -107,8 +123,8 @@ std::vector<std::string> make_options(const Library& library, std::string_view t
 // Headers. NVRTC tries those in memory before any folder, and only by the exact name in a
 // directive.
 
-/// NVRTC rejects a byte-order mark in a file, and knows no folders among in-memory headers. Both
-/// are mended by a header of each included name that forwards to the one that is meant.
+/// NVRTC rejects a byte-order mark in a file, and knows no folders among in-memory headers. So each
+/// included name gets a header that forwards to the one that is meant.
 void add_forwarding_headers(const detail::Includes& includes, Headers& headers) {
   const bool replaces_files = std::ranges::any_of(
       includes.files, [](const auto& file) { return file.second.has_byte_order_mark; });
@@ -186,8 +202,11 @@ Log sort_log(std::string_view log) {
 Error failure(const Library& library, const CompileOptions& options, std::string_view target,
               const std::string& log) {
   std::string message = fmt::format("'{}' does not compile for {}:\n{}", options.name, target, log);
-  if (library.include_directories().empty() && log.find("open source file") != std::string::npos) {
-    message += fmt::format("\nCUDA's headers are not installed beside '{}'.", library.path());
+  if (!library.has_all_headers() && log.find("open source file") != std::string::npos) {
+    message += fmt::format(
+        "\nNot all of CUDA's headers are installed beside '{}'; install the whole toolkit (in "
+        "Python: pip install 'ringlane[cu{}]').",
+        library.path(), library.version().major);
   }
   return {ErrorCode::compile_failed, message};
 }
@@ -203,7 +222,7 @@ class TypeProbe {
       : library_(library), request_(std::move(request)), declarations_(declarations) {
     request_.source += "\n\n#include <ringlane_probe.h>\n";
     request_.options.front().replace(0, std::string_view("-arch=sm").size(), "-arch=compute");
-    if (library.is_at_least(12, 9)) {
+    if (library.version() >= CudaVersion{12, 9}) {
       request_.options.emplace_back("--fdevice-syntax-only");
     }
   }
@@ -301,18 +320,32 @@ detail::Image compile(std::string_view source, std::string_view target,
   }
   TypeProbe(library, std::move(request), declarations).run(untyped);
 
+  std::string remarks = log.diagnostics.empty() ? "" : log.diagnostics + '\n';
+  if (const int nearest = nearest_architecture(library, target);
+      nearest != detail::architecture_number(target)) {
+    output.cubin.clear();  // It was made only to count registers.
+    remarks += fmt::format("note: NVRTC {} does not know {}, so the driver gets PTX for sm_{}\n",
+                           library.version().text(), target, nearest);
+  }
+  if (library.too_new()) {
+    remarks += fmt::format("warning: these kernels cannot run resident here: '{}' is {}\n",
+                           library.path(), *library.too_new());
+  }
   return {.target = std::string(target),
           .kernels = std::move(kernels),
           .variables = detail::describe_variables(module),
           .ptx = std::move(output.ptx),
           .binary = std::move(output.cubin),
-          .log = log.diagnostics.empty() ? "" : log.diagnostics + '\n'};
+          .log = std::move(remarks)};
 }
 
 std::string compiler_identity() {
   const Library& library = Library::get();
   detail::Digest digest;
-  digest.add(library.version()).add(stamp(library.path()));
+  // An image's log holds the warning about the driver.
+  digest.add(library.version().text())
+      .add(stamp(library.path()))
+      .add(library.too_new().value_or(""));
   for (const std::string& folder : library.include_directories()) {
     digest.add(stamp(folder + "/cuda_fp16.h")).add(stamp(folder + "/cuda/std/version"));
   }

@@ -1,67 +1,36 @@
 #include "compile/nvrtc/library.hpp"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <ringlane/error.hpp>
 #include <utility>
 
+#include "compile/nvrtc/search.hpp"
+
 namespace ringlane::nvrtc {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Values of nvrtcResult. nvrtc.h is not included, so that this builds without the toolkit.
 constexpr int kSuccess = 0;
 constexpr int kOutOfMemory = 1;
 
-constexpr int kOldestMajor = 12;
+constexpr CudaVersion kOldest{12, 0};
+constexpr const char* kRemedy = "set RINGLANE_NVRTC to the libnvrtc.so of CUDA 12 or 13";
 
-std::vector<std::string> usual_candidates() {
-  if (const char* chosen = std::getenv("RINGLANE_NVRTC"); chosen != nullptr && *chosen != '\0') {
-    return {chosen};
-  }
-  std::vector<std::string> folders;
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* root = std::getenv(variable); root != nullptr && *root != '\0') {
-      folders.push_back(fmt::format("{}/lib64/", root));
-      folders.push_back(fmt::format("{}/lib/", root));
-    }
-  }
-  folders.emplace_back("");  // Wherever the dynamic loader looks.
-#ifdef RINGLANE_CUDA_LIBRARY_DIR
-  folders.emplace_back(RINGLANE_CUDA_LIBRARY_DIR "/");
-#endif
-  folders.emplace_back("/usr/local/cuda/lib64/");
-
-  std::vector<std::string> candidates;
-  for (const std::string& folder : folders) {
-    candidates.push_back(folder + "libnvrtc.so.13");
-    candidates.push_back(folder + "libnvrtc.so.12");
-  }
-  return candidates;
-}
-
-std::vector<std::string> find_include_directories(const fs::path& library_folder) {
-  // Each folder, from the library's, with a file that proves it.
-  const std::pair<const char*, const char*> layouts[] = {
-      {"../include", "cuda_fp16.h"},                    // NVIDIA's toolkit, and conda
-      {"../include/cccl", "cub/config.cuh"},            // the same, from CUDA 13
-      {"../../include", "cuda_fp16.h"},                 // Debian and Ubuntu
-      {"../../cuda_runtime/include", "cuda_fp16.h"},    // Python wheels of CUDA 12
-      {"../../cuda_cccl/include", "cuda/std/version"},  // likewise
-  };
-  std::vector<std::string> found;
-  for (const auto& [relative, proof] : layouts) {
-    const fs::path folder = (library_folder / relative).lexically_normal();
-    if (std::error_code absent; fs::exists(folder / proof, absent)) {
-      found.push_back(folder);
-    }
-  }
-  return found;
+[[noreturn]] void refuse_missing(std::optional<CudaVersion> driver) {
+  const std::string toolkit =
+      driver ? "up to " + driver->text() + ", as the driver is" : "12 or 13";
+  throw Error(
+      ErrorCode::unsupported,
+      fmt::format("compiling CUDA C++ for a GPU needs NVRTC, and none that suits was found; "
+                  "install a CUDA toolkit {} (in Python: pip install 'ringlane[cu{}]'), or "
+                  "set RINGLANE_NVRTC to a libnvrtc.so",
+                  toolkit, driver && driver->major <= 12 ? 12 : 13));
 }
 
 }  // namespace
@@ -69,14 +38,7 @@ std::vector<std::string> find_include_directories(const fs::path& library_folder
 /// Every NVRTC function returns an nvrtcResult. The arguments must have its exact types.
 template <class... Arguments>
 int Library::call(const char* function, Arguments... arguments) const {
-  void* address = ::dlsym(handle_, function);
-  if (address == nullptr) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("the library loaded as NVRTC lacks {}; set RINGLANE_NVRTC to the "
-                            "libnvrtc.so of CUDA 12 or 13",
-                            function));
-  }
-  return reinterpret_cast<int (*)(Arguments...)>(address)(arguments...);
+  return library_.get<int(Arguments...)>(function)(arguments...);
 }
 
 template <class... Arguments>
@@ -88,52 +50,77 @@ void Library::check(const char* function, Arguments... arguments) const {
 }
 
 const Library& Library::get() {
-  static const Library library(usual_candidates());
+  static const Library library = [] {
+    const std::optional<CudaVersion> driver = installed_driver();
+    const char* named = std::getenv("RINGLANE_NVRTC");
+    // A driver loads nothing from a toolkit with a later major version.
+    Library chosen = named != nullptr && *named != '\0'
+                         ? Library(SharedLibrary(named, kRemedy), driver)
+                         : choose(find_candidates(driver ? driver->major : INT_MAX), driver);
+    chosen.load_builtins();
+    return chosen;
+  }();
   return library;
 }
 
-Library::Library(const std::vector<std::string>& candidates) {
-  std::string cause;
+Library Library::choose(const std::vector<std::string>& candidates,
+                        std::optional<CudaVersion> driver) {
+  const auto merit = [](const Library& each) {
+    return std::pair(!each.too_new_, each.has_all_headers());
+  };
+  std::optional<Library> best;
   for (const std::string& candidate : candidates) {
-    handle_ = ::dlopen(candidate.c_str(), RTLD_LAZY | RTLD_LOCAL);
-    if (handle_ != nullptr) {
+    std::optional<SharedLibrary> loaded = SharedLibrary::try_load(candidate, kRemedy);
+    if (!loaded) {
+      continue;
+    }
+    std::optional<Library> other(std::in_place, std::move(*loaded), driver);
+    if (!best || merit(*other) > merit(*best)) {
+      std::swap(best, other);
+    }
+    if (other) {
+      other->library_.unload();  // Or other code that asks for NVRTC by name would get this one.
+    }
+    if (merit(*best) == std::pair(true, true)) {
       break;
     }
-    if (cause.empty()) {
-      cause = ::dlerror();
-    }
   }
-  if (handle_ == nullptr) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("compiling CUDA C++ for a GPU needs NVRTC, which did not load ({}); "
-                            "install the CUDA toolkit 12 or 13 (NVIDIA's package cuda-toolkit), or "
-                            "set RINGLANE_NVRTC to its libnvrtc.so",
-                            cause));
+  if (!best) {
+    refuse_missing(driver);
   }
-
-  check("nvrtcVersion", &major_, &minor_);
-  Dl_info place{};
-  ::dladdr(::dlsym(handle_, "nvrtcVersion"), &place);
-  std::error_code ignored;
-  const fs::path file = fs::canonical(place.dli_fname, ignored);
-  path_ = file;
-  if (major_ < kOldestMajor) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("'{}' is NVRTC {}; install the CUDA toolkit {} or later", path_,
-                            version(), kOldestMajor));
-  }
-  includes_ = find_include_directories(file.parent_path());
-
-  // NVRTC opens this by its bare name, which fails outside the loader's path unless it is loaded.
-  const fs::path builtins = file.parent_path() / ("libnvrtc-builtins.so." + version());
-  ::dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  return std::move(*best);
 }
 
-bool Library::is_at_least(int major, int minor) const {
-  return std::pair(major_, minor_) >= std::pair(major, minor);
+Library::Library(SharedLibrary library, std::optional<CudaVersion> driver)
+    : library_(std::move(library)),
+      path_(library_.path()),
+      includes_(find_include_directories(library_.path().parent_path())) {
+  check("nvrtcVersion", &version_.major, &version_.minor);
+  if (version_ < kOldest) {
+    throw Error(ErrorCode::unsupported,
+                fmt::format("'{}' is NVRTC {}; {}", path_, version_.text(), kRemedy));
+  }
+  if (driver) {
+    too_new_ = too_new_for_driver(version_, *driver);
+  }
 }
 
-std::string Library::version() const { return fmt::format("{}.{}", major_, minor_); }
+bool Library::has_all_headers() const {
+  const auto has = [this](const char* header) {
+    return std::ranges::any_of(includes_, [&](const std::filesystem::path& folder) {
+      std::error_code unreadable;
+      return exists(folder / header, unreadable);
+    });
+  };
+  return has("cuda_fp16.h") && has("cuda/std/version") && has("crt/mma.h");
+}
+
+/// NVRTC opens this library by its bare name, which fails outside the loader's path unless it is
+/// loaded already.
+void Library::load_builtins() const {
+  SharedLibrary::try_load(
+      library_.path().replace_filename("libnvrtc-builtins.so." + version_.text()));
+}
 
 std::vector<int> Library::architectures() const {
   int count = 0;

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "base/library.hpp"
+#include "compile/nvrtc/versions.hpp"
 
 namespace ringlane::nvrtc {
 
@@ -26,21 +30,30 @@ struct Output {
 /// Safe to use from any thread.
 class Library {
  public:
-  /// Loads NVRTC once, and for good. Throws Error (unsupported) if there is none.
+  /// The one that RINGLANE_NVRTC names, else the best for the installed driver. It is loaded once,
+  /// and for good. Throws Error (unsupported), which says what to install, if there is none.
   static const Library& get();
 
-  /// Loads the first of these files that is NVRTC 12 or later, or throws as get() does.
-  explicit Library(const std::vector<std::string>& candidates);
+  /// Loads the best of these files: one whose PTX the driver reads, then one that has all of CUDA's
+  /// headers, then the first. Throws as get() does.
+  static Library choose(const std::vector<std::string>& candidates,
+                        std::optional<CudaVersion> driver);
+
+  /// Throws Error (unsupported) unless it is NVRTC 12 or later.
+  Library(SharedLibrary library, std::optional<CudaVersion> driver);
 
   [[nodiscard]] Output compile(const Request& request) const;
 
-  [[nodiscard]] bool is_at_least(int major, int minor) const;
-  [[nodiscard]] std::string version() const;
+  [[nodiscard]] CudaVersion version() const { return version_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   /// Of CUDA's headers. Empty if none were installed beside the library.
   [[nodiscard]] const std::vector<std::string>& include_directories() const { return includes_; }
+  /// False with only some of NVIDIA's wheels, as PyTorch installs them.
+  [[nodiscard]] bool has_all_headers() const;
   /// Ascending, as 90 for sm_90.
   [[nodiscard]] std::vector<int> architectures() const;
+  /// What too_new_for_driver() says of this NVRTC.
+  [[nodiscard]] const std::optional<std::string>& too_new() const { return too_new_; }
 
  private:
   template <class... Arguments>
@@ -48,12 +61,13 @@ class Library {
   template <class... Arguments>
   void check(const char* function, Arguments... arguments) const;
   std::string fetch(void* program, const std::string& product) const;
+  void load_builtins() const;
 
-  void* handle_ = nullptr;
-  int major_ = 0;
-  int minor_ = 0;
+  SharedLibrary library_;
+  CudaVersion version_;
   std::string path_;
   std::vector<std::string> includes_;
+  std::optional<std::string> too_new_;
 };
 
 }  // namespace ringlane::nvrtc
