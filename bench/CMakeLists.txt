@@ -5,17 +5,22 @@ find_package(TBB QUIET)
 ringlane_report("OpenCL baselines" OpenCL_FOUND ocl-icd-opencl-dev)
 ringlane_report("oneTBB baseline" TBB_FOUND libtbb-dev)
 
-add_library(ringlane_bench_harness OBJECT harness.cpp)
+add_library(ringlane_bench_harness OBJECT
+  harness.cpp paths.cpp process.cpp report.cpp supervisor.cpp)
 target_include_directories(ringlane_bench_harness PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(ringlane_bench_harness PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(ringlane_bench_harness PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 ringlane_warnings(ringlane_bench_harness)
 
 add_executable(ringlane-bench main.cpp measure.cpp workloads.cpp subject.cpp
                               dispatch.cpp graph.cpp stream.cpp roundtrip.cpp)
+target_sources(ringlane-bench PRIVATE cold_start.cpp exec.cpp wide_workloads.cpp)
 target_link_libraries(ringlane-bench PRIVATE ringlane_bench_harness ringlane_internals CLI11::CLI11
                                              nlohmann_json::nlohmann_json)
 ringlane_warnings(ringlane-bench)
 ringlane_embed(ringlane-bench bench_workloads_cu kernels/workloads.cu)
+ringlane_embed(ringlane-bench bench_common_cuh kernels/common.cuh)
+ringlane_embed(ringlane-bench bench_eager_py exec/eager.py)
+ringlane_embed(ringlane-bench bench_first_cu kernels/first.cu)
 ringlane_embed(ringlane-bench bench_null_cl kernels/null.cl)
 ringlane_embed(ringlane-bench bench_roundtrip_cu kernels/roundtrip.cu)
 
@@ -26,7 +31,9 @@ function(ringlane_bench_fatbin name source)
   add_custom_command(
     OUTPUT ${fatbin}
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --fatbin -std=c++17 ${ARGN} ${source} -o ${fatbin}
+            -MD -MF ${fatbin}.d
     DEPENDS ${source}
+    DEPFILE ${fatbin}.d
     VERBATIM)
   ringlane_embed(ringlane-bench ${name} ${fatbin})
 endfunction()
@@ -37,6 +44,13 @@ if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   set(all_gpus -gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80 ${hopper})
   ringlane_bench_fatbin(bench_workloads_fatbin kernels/workloads.cu ${all_gpus})
   ringlane_bench_fatbin(bench_dependent_fatbin kernels/workloads.cu ${hopper} -DDEPENDENT_LAUNCH)
+  ringlane_bench_fatbin(bench_sweep_fatbin kernels/sweep.cu ${all_gpus} -DBASELINE)
+  ringlane_embed(ringlane-bench bench_sweep_cu kernels/sweep.cu)
+  target_sources(ringlane-bench PRIVATE
+    cold_start_baseline.cpp neighbours.cpp sweep.cpp sweep_cell.cpp)
+  # For the libraries that the baselines load at run time.
+  set_property(TARGET ringlane-bench APPEND PROPERTY BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
+  add_subdirectory(exec)
   ringlane_bench_fatbin(bench_echo_fatbin kernels/echo.cu ${all_gpus})
   ringlane_bench_fatbin(bench_pages_fatbin kernels/pages.cu ${all_gpus})
   target_sources(ringlane-bench PRIVATE cuda_baselines.cpp stream_baselines.cpp)
@@ -76,7 +90,8 @@ endif()
 
 # Each case checks its results before it is timed. No figure is judged here.
 if(RINGLANE_TESTS)
-  add_test(NAME bench-dispatch COMMAND ringlane-bench dispatch --only sync-kernel unordered-2 mixed)
+  add_test(NAME bench-dispatch COMMAND ringlane-bench dispatch
+    --only sync-kernel,unordered-2,mixed,after-chain,large-compute)
   add_test(NAME bench-graph COMMAND ringlane-bench graph --json)
   add_test(NAME bench-stream COMMAND ringlane-bench stream --only page-4k-shm rate-1m jungfrau-veto)
   add_test(NAME bench-roundtrip COMMAND ringlane-bench roundtrip --rounds 3)

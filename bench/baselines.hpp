@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <ringlane/device.hpp>
+#include <string_view>
 #include <vector>
 
 #include "measure.hpp"
@@ -16,8 +17,6 @@ namespace ringlane::bench {
 /// outlive its contenders.
 class Baselines {
  public:
-  using Contenders = std::vector<Contender>;
-
   virtual ~Baselines() = default;
 
   /// Null kernels, dealt to `count` queues that each keep order.
@@ -26,6 +25,12 @@ class Baselines {
   virtual Contenders unordered() { return {}; }
   /// Any kernels, one after another.
   virtual Contenders stream() { return {}; }
+  /// The same, with a wait after each.
+  virtual Contenders waiting() { return {}; }
+  /// The same, with a word read back to pageable memory: see kStepsPerReadBack.
+  virtual Contenders reading_back() { return {}; }
+  /// The same on two queues in turn, each kernel after the one before.
+  virtual Contenders crossing() { return {}; }
   /// Building a graph and running it once.
   virtual Contenders first_run() { return {}; }
   /// Running a graph that was built beforehand.
@@ -36,7 +41,9 @@ class Baselines {
   virtual std::function<Runner()> floor() { return {}; }
 };
 
+/// For the kernels of kernels/workloads.cu, or for those of another fatbin.
 std::unique_ptr<Baselines> make_cuda_baselines(const Device& device);
+std::unique_ptr<Baselines> make_cuda_baselines(const Device& device, std::string_view fatbin);
 
 /// Says so on standard error, and has none, if PoCL is not installed.
 std::unique_ptr<Baselines> make_pocl_baselines();

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -26,12 +27,17 @@ class Call {
         threads_(static_cast<unsigned>(step.launch.block.x)),
         in_(step.in.data()),
         out_(step.out.data()),
-        n_(step.n) {
+        n_(step.n),
+        k_(step.k),
+        rounds_(step.rounds) {
     RINGLANE_CHECK(cuModuleGetFunction, &function_, module, step.kernel.c_str());
   }
 
-  void launch(CUstream stream) {
-    std::array parameters = addresses();
+  [[nodiscard]] CUdeviceptr out() const { return std::bit_cast<CUdeviceptr>(out_); }
+
+  void launch(CUstream stream, unsigned added_to_k = 0) {
+    unsigned k = k_ + added_to_k;
+    std::array<void*, 5> parameters{&in_, &out_, &n_, &k, &rounds_};
     RINGLANE_CHECK(cuLaunchKernel, function_, blocks_, 1, 1, threads_, 1, 1, 0, stream,
                    parameters.data(), nullptr);
   }
@@ -62,7 +68,7 @@ class Call {
 
  private:
   /// The driver reads as many as the kernel has parameters.
-  std::array<void*, 3> addresses() { return {&in_, &out_, &n_}; }
+  std::array<void*, 5> addresses() { return {&in_, &out_, &n_, &k_, &rounds_}; }
 
   template <class Description>
   [[nodiscard]] Description shaped() const {
@@ -79,6 +85,8 @@ class Call {
   void* in_;
   void* out_;
   unsigned n_;
+  unsigned k_;
+  unsigned rounds_;
 };
 
 std::vector<Call> calls_of(CUmodule module, const Steps& steps) {
@@ -105,6 +113,59 @@ Runner in_streams(std::vector<Call> calls, std::size_t count) {
       RINGLANE_CHECK(cuStreamSynchronize, stream.get());
     }
     return Timing{.submit_us = submit_us, .total_us = stopwatch.elapsed_us()};
+  };
+}
+
+Runner waiting_for_each(std::vector<Call> calls) {
+  return [stream = make_stream(), calls = std::move(calls)]() mutable {
+    const Stopwatch stopwatch;
+    double submit_us = 0;
+    for (Call& call : calls) {
+      call.launch(stream.get());
+      if (&call == &calls.back()) {
+        submit_us = stopwatch.elapsed_us();
+      }
+      RINGLANE_CHECK(cuStreamSynchronize, stream.get());
+    }
+    return Timing{.submit_us = submit_us, .total_us = stopwatch.elapsed_us()};
+  };
+}
+
+Runner reading_back_words(std::vector<Call> calls) {
+  return [stream = make_stream(), calls = std::move(calls)]() mutable {
+    const Stopwatch stopwatch;
+    unsigned word = 0;
+    for (std::size_t index = 0; index < calls.size(); ++index) {
+      calls[index].launch(stream.get(), word);
+      if ((index + 1) % kStepsPerReadBack == 0) {
+        RINGLANE_CHECK(cuMemcpyDtoHAsync, &word, calls[index].out(), sizeof word, stream.get());
+        RINGLANE_CHECK(cuStreamSynchronize, stream.get());
+      }
+    }
+    RINGLANE_CHECK(cuStreamSynchronize, stream.get());
+    return Timing{.total_us = stopwatch.elapsed_us()};
+  };
+}
+
+/// A wait refers to the event's latest record, so one event serves all the steps.
+Runner across_two_streams(std::vector<Call> calls) {
+  CUevent handle = nullptr;
+  RINGLANE_CHECK(cuEventCreate, &handle, CU_EVENT_DISABLE_TIMING);
+  const Owned<CUevent> event(handle, RINGLANE_CU(cuEventDestroy));
+  const std::array streams{make_stream(), make_stream()};
+  return [event, streams, calls = std::move(calls)]() mutable {
+    const Stopwatch stopwatch;
+    CUstream stream = nullptr;
+    for (std::size_t index = 0; index < calls.size(); ++index) {
+      stream = streams[index % 2].get();
+      if (index != 0) {
+        RINGLANE_CHECK(cuStreamWaitEvent, stream, event.get(), 0);
+      }
+      calls[index].launch(stream);
+      RINGLANE_CHECK(cuEventRecord, event.get(), stream);
+    }
+    RINGLANE_CHECK(cuStreamSynchronize, stream);
+    return Timing{.total_us = stopwatch.elapsed_us()};
   };
 }
 
@@ -212,10 +273,10 @@ class Echo {
 
 class CudaBaselines final : public Baselines {
  public:
-  explicit CudaBaselines(const Device& device) : device_(device) {
+  CudaBaselines(const Device& device, std::string_view fatbin) : device_(device) {
     const CUdevice handle = driver_device(device);
     context_ = enter_primary_context(handle);
-    module_ = load_module(embedded::bench_workloads_fatbin());
+    module_ = load_module(fatbin);
 
     constexpr int kHopper = 9;  // The first with programmatic dependent launch.
     int major = 0;
@@ -242,6 +303,10 @@ class CudaBaselines final : public Baselines {
   }
 
   Contenders stream() override { return ordered(1); }
+
+  Contenders waiting() override { return in_stream(waiting_for_each); }
+  Contenders reading_back() override { return in_stream(reading_back_words); }
+  Contenders crossing() override { return in_stream(across_two_streams); }
 
   Contenders first_run() override {
     const auto prepare = [this](const Steps& steps) -> Runner {
@@ -280,6 +345,10 @@ class CudaBaselines final : public Baselines {
   }
 
  private:
+  [[nodiscard]] Contenders in_stream(Runner (*habit)(std::vector<Call>)) const {
+    return {{"cuda-stream", [this, habit](const Steps& steps) { return habit(calls(steps)); }}};
+  }
+
   [[nodiscard]] std::vector<Call> calls(const Steps& steps) const {
     return calls_of(module_.get(), steps);
   }
@@ -293,7 +362,11 @@ class CudaBaselines final : public Baselines {
 }  // namespace
 
 std::unique_ptr<Baselines> make_cuda_baselines(const Device& device) {
-  return std::make_unique<CudaBaselines>(device);
+  return make_cuda_baselines(device, embedded::bench_workloads_fatbin());
+}
+
+std::unique_ptr<Baselines> make_cuda_baselines(const Device& device, std::string_view fatbin) {
+  return std::make_unique<CudaBaselines>(device, fatbin);
 }
 
 }  // namespace ringlane::bench

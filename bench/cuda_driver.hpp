@@ -45,13 +45,15 @@ inline void check(CUresult result, const char* call) {
 template <class Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
-inline CUdevice driver_device(const Device& device) {
-  const std::string& id = device.info().id;
+/// Of an id such as "cuda:0".
+inline CUdevice driver_device(const std::string& id) {
   CUdevice handle = 0;
   RINGLANE_CHECK(cuInit, 0);
   RINGLANE_CHECK(cuDeviceGet, &handle, std::stoi(id.substr(id.find(':') + 1)));
   return handle;
 }
+
+inline CUdevice driver_device(const Device& device) { return driver_device(device.info().id); }
 
 inline Owned<CUcontext> enter_primary_context(CUdevice device) {
   RINGLANE_CHECK(cuDevicePrimaryCtxSetFlags, device, CU_CTX_SCHED_SPIN);

@@ -15,7 +15,7 @@ void check_timestamps(const Subject& subject, const Steps& steps) {
   std::vector<Task> tasks;
   tasks.reserve(steps.size());
   for (const Step& step : steps) {
-    tasks.push_back(submit(queue, subject.kernel(step.kernel), step));
+    tasks.push_back(subject.bind(step).submit(queue));
   }
   queue.wait(kTimeout);
   std::int64_t previous_end_ns = 1;
@@ -105,6 +105,13 @@ void run_graph(Suite& suite) {
     return contest(device, subject.replay(), baselines->replay(), wavefront(device));
   });
   suite.run("traced-chain", [&] { return traced_chain(subject); });
+  suite.run("uneven-wavefront", [&] {
+    return contest(device, subject.replay(), baselines->replay(), uneven_wavefront(device));
+  });
+  suite.run_on_gpu("wide-replay", [&] {
+    return contest(device, subject.recorded(), baselines->replay() + baselines->overlapped_replay(),
+                   element_wise_chain(device, kChainLength, 128));
+  });
   if (device.capabilities().host_memory) {
     suite.run("host-wavefront", [&] { return host_wavefront(device); });
   }

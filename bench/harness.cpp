@@ -1,34 +1,45 @@
 #include "harness.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <cmath>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
-#include <mutex>
-#include <nlohmann/json.hpp>
 #include <ringlane/error.hpp>
-#include <stdexcept>
-#include <stop_token>
 #include <thread>
+
+#include "report.hpp"
 
 namespace ringlane::bench {
 namespace {
 
-constexpr int kFormatVersion = 1;
-
-bool contains(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-nlohmann::ordered_json to_object(const Figures& figures) {
-  auto object = nlohmann::ordered_json::object();
-  for (const auto& [name, time] : figures) {
-    object[name] = time;
+bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const auto& pattern) { return matches(pattern, name); });
+}
+
+std::string summarise(const std::string& name, const Result& result, double seconds) {
+  std::string line = fmt::format("{}: ringlane {:.3f} {}", name, result.ringlane, result.unit);
+  for (const auto& [baseline, time] : result.baselines) {
+    line += fmt::format(", {} {:.3f} ({:.2f}x)", baseline, time, time / result.ringlane);
   }
-  return object;
+  if (!result.paths.empty()) {
+    line += "; " + shares_of(result.paths);
+  }
+  line += fmt::format("; took {:.2f} s", seconds);
+  for (const std::string& problem : result.problems) {
+    line += "; FAILED: " + problem;
+  }
+  for (const auto& [fact, value] : result.facts) {
+    line += fmt::format("\n  {:<20}{:.5g}", fact, value);
+  }
+  return line;
 }
 
 }  // namespace
@@ -42,6 +53,14 @@ double percentile(std::vector<double> values, double fraction) {
 
 double median(std::vector<double> values) { return percentile(std::move(values), 0.5); }
 
+double geometric_mean(const std::vector<double>& values) {
+  double logarithms = 0;
+  for (const double value : values) {
+    logarithms += std::log(value);
+  }
+  return std::exp(logarithms / static_cast<double>(values.size()));
+}
+
 void require(bool holds, const std::string& problem) {
   if (!holds) {
     throw std::runtime_error(problem);
@@ -54,7 +73,7 @@ void wait_until_parked(const Device& device) {
     if (std::chrono::steady_clock::now() > deadline) {
       throw std::runtime_error("the executor did not park\n" + device.dump());
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }
 
@@ -65,8 +84,24 @@ int status_for(const std::exception& error) {
   return usage ? kBadUsage : kFailed;
 }
 
+Suite::Suite(std::string name, Options options)
+    : Suite(std::move(name), std::move(options), [this] { return Device::open(options_.device); }) {
+}
+
 Suite::Suite(std::string name, Options options, Device device)
-    : name_(std::move(name)), options_(std::move(options)), device_(std::move(device)) {}
+    : Suite(std::move(name), std::move(options), [&device] { return device; }) {}
+
+Suite::Suite(std::string name, Options options, const std::function<Device()>& open)
+    : name_(std::move(name)),
+      options_(std::move(options)),
+      report_(std::make_unique<Report>(
+          options_.checkpoint.empty() ? Report(name_) : Report::load(options_.checkpoint))),
+      watchdog_(std::chrono::duration<double>(options_.timeout_s), [this] { give_up(); }),
+      device_(open()) {
+  update([&](Report& report) { report.set_device(device_.info()); });
+}
+
+Suite::~Suite() = default;
 
 Device Suite::open_again(const DeviceOptions& options) const {
   return Device::open(device_.info().id, options);
@@ -74,148 +109,107 @@ Device Suite::open_again(const DeviceOptions& options) const {
 
 void Suite::run(const std::string& name, const std::function<Result()>& measure) {
   offered_.push_back(name);
-  if (!options_.only.empty() && !contains(options_.only, name)) {
+  const bool chosen = options_.only.empty() || matches_any(options_.only, name);
+  if (!chosen || matches_any(options_.skip, name) || report_->has_ended(name)) {
     return;
   }
-  try {
-    const Result& result = results_.emplace_back(name, watch(name, measure)).second;
-    std::string line = fmt::format("{}: ringlane {:.3f} {}", name, result.ringlane, result.unit);
-    for (const auto& [baseline, time] : result.baselines) {
-      line += fmt::format(", {} {:.3f} ({:.2f}x)", baseline, time, time / result.ringlane);
-    }
-    for (const std::string& problem : result.problems) {
-      failures_.emplace_back(name, problem);
-      line += "; FAILED: " + problem;
-    }
-    for (const auto& [fact, value] : result.facts) {
-      line += fmt::format("\n  {:<20}{:.5g}", fact, value);
-    }
-    say(line);
-  } catch (const std::exception& error) {
-    failures_.emplace_back(name, error.what());
-    say(fmt::format("{}: FAILED: {}", name, error.what()));
+  run_case(name, measure);
+  // A fault ends CUDA for the whole process, and a stuck task would slow every later case.
+  if (!options_.checkpoint.empty() && has_failed(name)) {
+    std::_Exit(kRestart);
   }
 }
 
 void Suite::run_if_named(const std::string& name, const std::function<Result()>& measure) {
-  if (options_.only.empty()) {
-    return;
+  if (std::ranges::find(options_.only, name) != options_.only.end()) {
+    run(name, measure);
   }
-  run(name, measure);
 }
 
-/// Some waits cannot be given a timeout, such as cuStreamSynchronize, so a thread watches the
-/// clock.
-Result Suite::watch(const std::string& name, const std::function<Result()>& measure) {
-  const std::jthread watchdog([&](const std::stop_token& ended) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    const std::chrono::duration<double> limit(options_.timeout_s);
-    if (std::condition_variable_any().wait_for(lock, ended, limit,
-                                               [&] { return ended.stop_requested(); })) {
-      return;
-    }
-    failures_.emplace_back(name, fmt::format("still running after {} s", options_.timeout_s));
-    fmt::print(stderr, "{}: FAILED: {}; see --timeout\n", name, failures_.back().second);
-    print_report();
-    std::_Exit(1);
-  });
-  return measure();
-}
-
-int Suite::finish() const {
-  for (const std::string& name : options_.only) {
-    if (!contains(offered_, name)) {
-      std::string choices;
-      for (const std::string& choice : offered_) {
-        choices += " " + choice;
-      }
-      print_report();
-      throw Error(ErrorCode::invalid_argument,
-                  fmt::format("{} has no case '{}' on {}; choose from{}", name_, name,
-                              device_.info().id, choices));
-    }
+void Suite::run_on_gpu(const std::string& name, const std::function<Result()>& measure) {
+  if (device_.capabilities().host_memory) {
+    run_if_named(name, measure);
+  } else {
+    run(name, measure);
   }
-  print_report();
-  return failures_.empty() ? 0 : 1;
 }
 
-void Suite::say(const std::string& line) const {
+void Suite::run_case(const std::string& name, const std::function<Result()>& measure) {
+  update([&](Report& report) { report.begin(name); });
+  watchdog_.restart();
+  try {
+    const Stopwatch stopwatch;
+    const Paths before = device_.report();
+    Result result = measure();
+    if (result.paths.empty()) {
+      result.paths = paths_since(before, device_.report());
+    }
+    update([&](Report& report) { report.succeed(result); });
+    say(summarise(name, result, stopwatch.elapsed_us() / 1e6));
+  } catch (const Skipped& reason) {
+    update([&](Report& report) { report.skip(reason.what()); });
+    say(fmt::format("{}: skipped: {}", name, reason.what()));
+  } catch (const std::exception& error) {
+    update([&](Report& report) { report.fail(error.what()); });
+    say(fmt::format("{}: FAILED: {}", name, error.what()));
+  }
+}
+
+void Suite::say(const std::string& line) {
+  watchdog_.restart();
   if (!options_.silent) {
     fmt::print(stderr, "{}\n", line);
   }
 }
 
+bool Suite::has_failed(const std::string& name) const {
+  const std::lock_guard lock(report_mutex_);
+  return report_->has_failed(name);
+}
+
+int Suite::finish() const {
+  const std::lock_guard lock(report_mutex_);
+  print_report();
+  for (const std::string& pattern : options_.only) {
+    if (std::ranges::none_of(offered_, [&](const auto& name) { return matches(pattern, name); })) {
+      throw Error(ErrorCode::invalid_argument,
+                  fmt::format("{} has no case '{}' on {}; choose from {}", name_, pattern,
+                              device_.info().id, fmt::join(offered_, " ")));
+    }
+  }
+  return report_->has_failures() ? kFailed : 0;
+}
+
+void Suite::update(const std::function<void(Report&)>& change) {
+  const std::lock_guard lock(report_mutex_);
+  change(*report_);
+  if (!options_.checkpoint.empty()) {
+    report_->save(options_.checkpoint);
+  }
+}
+
 void Suite::print_report() const {
-  if (options_.silent) {
-    return;
-  }
-  if (options_.json) {
-    print_json();
-  } else if (!results_.empty()) {
-    fmt::print("{} on {} ({})\n", name_, device_.info().name, device_.info().id);
-    print_ratios();
-    print_rates();
-  }
-  std::fflush(stdout);
-}
-
-void Suite::print_json() const {
-  using Json = nlohmann::ordered_json;
-  Json report = {{"version", kFormatVersion},         {"bench", name_},
-                 {"backend", device_.info().backend}, {"device", device_.info().name},
-                 {"results", Json::array()},          {"failures", Json::array()}};
-  for (const auto& [name, result] : results_) {
-    Json entry = {{"case", name},
-                  {"unit", result.unit},
-                  {"ringlane", result.ringlane},
-                  {"baselines", to_object(result.baselines)}};
-    if (!result.submit.empty()) {
-      entry["submit"] = to_object(result.submit);
-    }
-    if (!result.facts.empty()) {
-      entry["facts"] = to_object(result.facts);
-    }
-    report["results"].push_back(std::move(entry));
-  }
-  for (const auto& [name, error] : failures_) {
-    report["failures"].push_back({{"case", name}, {"error", error}});
-  }
-  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
-}
-
-void Suite::print_ratios() const {
-  fmt::print("\nTime for each item; the ratio is the baseline's over ringlane's\n");
-  fmt::print("{:<26}{:>15}   {:<16}{:>15}{:>9}\n", "case", "ringlane", "baseline", "time", "ratio");
-  for (const auto& [name, result] : results_) {
-    std::string start = fmt::format("{:<26}{:>12.3f} {:<2}", name, result.ringlane, result.unit);
-    if (result.baselines.empty()) {
-      fmt::print("{}\n", start);
-    }
-    for (const auto& [baseline, time] : result.baselines) {
-      fmt::print("{:<41}   {:<16}{:>12.3f} {:<2}{:>9.2f}\n", std::exchange(start, ""), baseline,
-                 time, result.unit, time / result.ringlane);
-    }
+  if (!options_.silent && options_.checkpoint.empty()) {
+    report_->print(options_.json);
   }
 }
 
-void Suite::print_rates() const {
-  if (std::ranges::all_of(results_, [](const auto& row) { return row.second.submit.empty(); })) {
-    return;
-  }
-  constexpr double kUsPerSecond = 1e6;
-  fmt::print("\nKernels a second\n{:<14}{:<16}{:>14}{:>14}\n", "mode", "through", "submitted",
-             "completed");
-  for (const auto& [name, result] : results_) {
-    std::string mode = name;
-    for (const auto& [contender, submit_us] : result.submit) {
-      const auto found =
-          std::ranges::find(result.baselines, contender, &Figures::value_type::first);
-      const double total_us = found == result.baselines.end() ? result.ringlane : found->second;
-      fmt::print("{:<14}{:<16}{:>14.0f}{:>14.0f}\n", std::exchange(mode, ""), contender,
-                 kUsPerSecond / submit_us, kUsPerSecond / total_us);
+/// On the watchdog's thread. Some waits cannot be given a timeout, such as cuStreamSynchronize.
+void Suite::give_up() {
+  const std::string problem =
+      fmt::format("still running after {} s; see --timeout", options_.timeout_s);
+  const std::lock_guard lock(report_mutex_);
+  const std::string running = report_->running();
+  fmt::print(stderr, "{}: FAILED: {}\n", running.empty() ? name_ : running, problem);
+  if (!running.empty()) {
+    report_->fail(problem);
+    if (!options_.checkpoint.empty()) {
+      report_->save(options_.checkpoint);
+      std::_Exit(kRestart);
     }
   }
+  print_report();
+  std::_Exit(kFailed);
 }
 
 }  // namespace ringlane::bench

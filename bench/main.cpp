@@ -10,9 +10,14 @@
 #include <filesystem>
 #include <ringlane/error.hpp>
 
+#include "cold_start.hpp"
+#include "dispatch.hpp"
+#include "exec.hpp"
 #include "harness.hpp"
 #include "mpi/options.hpp"
+#include "process.hpp"
 #include "roundtrip.hpp"
+#include "supervisor.hpp"
 
 namespace ringlane::bench {
 namespace {
@@ -24,7 +29,6 @@ struct Command {
 };
 
 constexpr std::array kCommands{
-    Command{"dispatch", "Latency and throughput of kernels in queues", run_dispatch},
     Command{"graph", "Building and replaying graphs, and the cost of timestamps", run_graph},
     Command{"stream", "Latency and throughput of pages through stages", run_stream},
     Command{"cholesky", "The Cholesky factorisation, beside cuSOLVER or OpenBLAS", run_cholesky},
@@ -34,16 +38,83 @@ void add_options(CLI::App* parser, Options& options) {
   parser->add_option("--device", options.device, "Default: RINGLANE_DEVICE, else the best")
       ->type_name("ID");
   parser->add_flag("--json", options.json, "Print one JSON object in place of the tables");
-  parser->add_option("--only", options.only, "Run these cases alone")->type_name("CASE");
-  parser->add_option("--timeout", options.timeout_s, "Give up if one case takes longer")
+  parser->add_option("--only", options.only, "Run these cases alone, such as 'sync-null,chain-*'")
+      ->type_name("CASE,...")
+      ->delimiter(',');
+  parser->add_option("--timeout", options.timeout_s, "Give up on a case that is silent for longer")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.001, 86'400.0))
       ->capture_default_str();
 }
 
+/// The sub-commands that run a suite of cases. They share their options, since only one runs.
+class SuiteCommands {
+ public:
+  explicit SuiteCommands(CLI::App& app) : app_(app) {}
+
+  CLI::App* add(const char* name, const char* description, std::function<void(Suite&)> cases) {
+    CLI::App* parser = app_.add_subcommand(name, description);
+    add_options(parser, options_);
+    parser->add_option("--skip", options_.skip, "Leave these cases out")
+        ->type_name("CASE,...")
+        ->delimiter(',');
+    parser->add_flag("--one-process", one_process_,
+                     "Start no process for the cases, as for a debugger");
+    parser->callback([this, name, cases = std::move(cases)] {
+      if (one_process_) {
+        Suite suite(name, options_);
+        cases(suite);
+        status_ = suite.finish();
+      } else {
+        status_ = supervise(name, options_, cases);
+      }
+    });
+    return parser;
+  }
+
+  [[nodiscard]] int status() const { return status_; }
+
+ private:
+  CLI::App& app_;
+  Options options_;
+  bool one_process_ = false;
+  int status_ = 0;
+};
+
+void add_dispatch(SuiteCommands& commands, SweepOptions& sweep) {
+  CLI::App* parser = commands.add("dispatch", "Latency and throughput of kernels in queues",
+                                  [&sweep](Suite& suite) { run_dispatch(suite, sweep); });
+  parser->add_option("--seed", sweep.seed, "Draws the sweep's cells")->capture_default_str();
+  CLI::Option* cells = parser->add_option("--cells", sweep.cells, "How many the sweep has");
+  cells->check(CLI::Range(1, 10'000))->capture_default_str();
+  parser->add_option("--cell", sweep.chosen, "Sweep these cells of the seed alone")
+      ->type_name("NUMBER,...")
+      ->delimiter(',')
+      ->excludes(cells);
+}
+
+void add_exec(SuiteCommands& commands, ExecOptions& options) {
+  CLI::App* parser = commands.add("exec", "Unchanged CUDA programs, alone and under ringlane exec",
+                                  [&options](Suite& suite) { run_exec(suite, options); });
+  parser->add_option("--ringlane", options.ringlane, "The command. Default: the one beside this")
+      ->type_name("PATH");
+  parser->add_option("--python", options.python, "One that has PyTorch")
+      ->type_name("PATH")
+      ->capture_default_str();
+  parser->add_option("--reports", options.reports, "Where to keep each case's --report")
+      ->type_name("FOLDER");
+}
+
+/// What the case cold-start runs. It has no group, so the help leaves it out.
+void add_first_kernel(CLI::App& app, FirstKernelOptions& options) {
+  CLI::App* parser = app.add_subcommand(kFirstKernelCommand)->group("");
+  parser->add_option("device", options.device)->required();
+  parser->add_flag("--baseline", options.baseline);
+  parser->callback([&options] { run_first_kernel(options); });
+}
+
 [[noreturn]] void become_a_rank(const MpiOptions& options) {
-  std::string program =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("ringlane-bench-mpi");
+  std::string program = this_program().replace_filename("ringlane-bench-mpi");
   std::vector<std::string> words = options.to_words();
   std::vector<char*> arguments{program.data()};
   for (std::string& word : words) {
@@ -100,17 +171,16 @@ int run(int argc, char** argv) {
   CLI::App app("Times ringlane against the usual ways of doing the same work.", "ringlane-bench");
   app.set_version_flag("--version", fmt::format("ringlane-bench {}", version()));
   app.require_subcommand(1);
-  Options options;
-  int status = 0;
+  SuiteCommands commands(app);
+  SweepOptions sweep;
+  add_dispatch(commands, sweep);
   for (const Command& command : kCommands) {
-    CLI::App* parser = app.add_subcommand(command.name, command.description);
-    add_options(parser, options);
-    parser->callback([&] {
-      Suite suite(command.name, options, Device::open(options.device));
-      command.run(suite);
-      status = suite.finish();
-    });
+    commands.add(command.name, command.description, command.run);
   }
+  ExecOptions exec;
+  add_exec(commands, exec);
+  FirstKernelOptions first_kernel;
+  add_first_kernel(app, first_kernel);
   RoundtripOptions roundtrip;
   add_roundtrip(app, roundtrip);
   MpiOptions mpi;
@@ -120,7 +190,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
-  return status;
+  return commands.status();
 }
 
 }  // namespace

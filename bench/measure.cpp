@@ -23,13 +23,50 @@ std::vector<const Samples*> fastest(const std::vector<Samples>& baselines) {
   return best;
 }
 
+Runner checked(const Contender& contender, const Workload& workload, const Steps& steps) {
+  Runner run = contender.prepare(steps);
+  const auto check = [&] {
+    workload.reset();
+    run();
+    workload.check();
+  };
+  check();
+  if (contender.device != nullptr) {
+    warm_up(*contender.device, run);
+    check();
+  }
+  return run;
+}
+
 }  // namespace
+
+Contender preceded_by(Contender contender, const std::function<void()>& action) {
+  contender.prepare = [prepare = contender.prepare, action](const Steps& steps) -> Runner {
+    return [run = prepare(steps), action] {
+      action();
+      return run();
+    };
+  };
+  return contender;
+}
+
+Contenders preceded_by(Contenders contenders, const std::function<void()>& action) {
+  for (Contender& contender : contenders) {
+    contender = preceded_by(contender, action);
+  }
+  return contenders;
+}
+
+void spin_for(double time_us) {
+  for (const Stopwatch stopwatch; stopwatch.elapsed_us() < time_us;) {
+  }
+}
 
 Samples sample(const std::string& name, const Runner& run, std::size_t items,
                const Effort& effort) {
   // Written in advance, so that no page fault falls between two runs.
   std::vector<Timing> timings(effort.max_runs);
-  for (std::size_t warm_up = 0; warm_up < effort.warm_up_runs; ++warm_up) {
+  for (std::size_t done = 0; done < effort.warm_up_runs; ++done) {
     run();
   }
   std::size_t runs = 0;
@@ -50,15 +87,23 @@ Samples sample(const std::string& name, const Runner& run, std::size_t items,
 }
 
 Samples measure(const Contender& contender, const Workload& workload, const Effort& effort) {
-  Runner run = contender.prepare(workload.stand_in.empty() ? workload.steps : workload.stand_in);
-  workload.reset();
-  run();
-  workload.check();
-  if (!workload.stand_in.empty()) {
+  const bool stands_in = !workload.stand_in.empty();
+  Runner run = checked(contender, workload, stands_in ? workload.stand_in : workload.steps);
+  if (stands_in) {
     run = nullptr;  // Its queues must not slow the next ones.
     run = contender.prepare(workload.steps);
   }
-  return sample(contender.name, run, workload.steps.size(), effort);
+  const std::size_t items = workload.items != 0 ? workload.items : workload.steps.size();
+  if (contender.device == nullptr) {
+    return sample(contender.name, run, items, effort);
+  }
+  if (stands_in) {
+    warm_up(*contender.device, run);
+  }
+  const Paths before = contender.device->report();
+  Samples samples = sample(contender.name, run, items, effort);
+  samples.paths = paths_since(before, contender.device->report());
+  return samples;
 }
 
 Samples measure_baseline(const Device& device, const std::string& name,
@@ -92,7 +137,7 @@ std::vector<Samples> measure_baselines(const Device& device,
 }
 
 Result compare(const Samples& ringlane, const std::vector<Samples>& baselines, double fraction) {
-  Result result{.ringlane = percentile(ringlane.total_us, fraction)};
+  Result result{.ringlane = percentile(ringlane.total_us, fraction), .paths = ringlane.paths};
   for (const Samples* baseline : fastest(baselines)) {
     result.baselines.emplace_back(baseline->name, percentile(baseline->total_us, fraction));
   }

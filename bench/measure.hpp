@@ -24,7 +24,22 @@ using Runner = std::function<Timing()>;
 struct Contender {
   std::string name;
   std::function<Runner(const Steps& steps)> prepare;
+  const Device* device = nullptr;  ///< If the contender is ringlane, whose paths are reported.
 };
+
+using Contenders = std::vector<Contender>;
+
+inline Contenders operator+(Contenders all, const Contenders& more) {
+  all.insert(all.end(), more.begin(), more.end());
+  return all;
+}
+
+/// The same contenders, with `action` before each run and outside its time.
+Contender preceded_by(Contender contender, const std::function<void()>& action);
+Contenders preceded_by(Contenders contenders, const std::function<void()>& action);
+
+/// Keeps this thread busy, so that its core does not go to sleep.
+void spin_for(double time_us);
 
 /// How long to sample: until the time is up, but within these counts.
 struct Effort {
@@ -35,10 +50,13 @@ struct Effort {
 };
 
 inline constexpr Effort kBatchEffort{
-    .warm_up_runs = 2, .min_runs = 7, .max_runs = 101, .budget_us = 50'000};
+    .warm_up_runs = 1, .min_runs = 5, .max_runs = 101, .budget_us = 20'000};
 /// Leaves 10 to 20 samples beyond the 99.9th percentile.
 inline constexpr Effort kLatencyEffort{
     .warm_up_runs = 1'000, .min_runs = 10'000, .max_runs = 20'000, .budget_us = 250'000};
+/// For the median of a round trip.
+inline constexpr Effort kRoundTripEffort{
+    .warm_up_runs = 200, .min_runs = 1'001, .max_runs = 3'001, .budget_us = 20'000};
 
 /// The time for each item in every run of one contender.
 struct Samples {
@@ -46,11 +64,13 @@ struct Samples {
   std::vector<double> submit_us{};
   std::vector<double> total_us{};
   std::string problem{};  ///< Why a baseline has no samples.
+  Paths paths{};
 };
 
 Samples sample(const std::string& name, const Runner& run, std::size_t items, const Effort& effort);
 
-/// Throws unless the contender gets the workload right, and then samples it.
+/// Throws unless the contender gets the workload right, and then samples it. ringlane is checked
+/// again once it has warmed up, since its tasks may then take another path.
 Samples measure(const Contender& contender, const Workload& workload, const Effort& effort);
 
 /// Calls `measurement` once `device` has parked. What it throws becomes Samples::problem.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <random>
 #include <span>
 #include <utility>
 
@@ -12,27 +13,6 @@
 
 namespace ringlane::bench {
 namespace {
-
-using Values = std::vector<std::uint32_t>;
-
-constexpr std::uint32_t kBlock = 256;
-
-std::uint32_t next(std::uint32_t value) { return (value * 1664525U) + 1013904223U; }
-
-Values scrambled(std::size_t count) {
-  Values values(count);
-  std::uint32_t value = 1;
-  std::ranges::generate(values, [&] { return value = next(value); });
-  return values;
-}
-
-void check_contents(const Buffer& buffer, const Values& expected) {
-  Values actual(expected.size());
-  buffer.download(std::span{actual});
-  const auto [got, wanted] = std::ranges::mismatch(actual, expected);
-  require(got == actual.end(), fmt::format("wrong result: element {} of {} differs from the host's",
-                                           got - actual.begin(), actual.size()));
-}
 
 void link_in_order(Steps& steps) {
   for (std::uint32_t index = 1; index < steps.size(); ++index) {
@@ -68,7 +48,60 @@ Workload chain(const Device& device, Steps steps, std::uint32_t n, const Referen
   return {.steps = std::move(steps), .reset = reset, .check = check};
 }
 
+/// `blocks` has the grid of each kernel, by rows.
+Workload wavefront_of(const Device& device, const Values& blocks) {
+  constexpr std::uint32_t kPitch = kWavefrontSide + 1;  // The first row and column are the input.
+  const std::size_t spare_blocks = std::reduce(blocks.begin(), blocks.end()) - blocks.size();
+  const Values initial = scrambled(((std::size_t{kPitch} * kPitch) + spare_blocks) * kBlockThreads);
+  const Buffer tiles = device.upload(std::span{initial});
+  Values expected = initial;
+  Steps steps;
+  std::uint32_t spare = kPitch * kPitch * kBlockThreads;
+  for (std::uint32_t index = 0; index < blocks.size(); ++index) {
+    const std::uint32_t row = index / kWavefrontSide;
+    const std::uint32_t column = index % kWavefrontSide;
+    const std::uint32_t tile = ((row + 1) * kPitch) + column + 1;
+    const std::uint32_t last_block = blocks[index] - 1;
+    steps.push_back({.kernel = "cell",
+                     .launch = {.grid = blocks[index], .block = kBlockThreads},
+                     .in = tiles,
+                     .out = tiles,
+                     .n = tile,
+                     .k = spare,
+                     .after = wavefront_neighbours(index)});
+    for (std::uint32_t thread = 0; thread < kBlockThreads; ++thread) {
+      const std::uint32_t i = (tile * kBlockThreads) + thread;
+      const std::uint32_t value =
+          next_value(expected[i - kBlockThreads]) ^ expected[i - (kPitch * kBlockThreads)];
+      expected[i] = value + last_block;
+      for (std::uint32_t block = 0; block < last_block; ++block) {
+        expected[spare + (block * kBlockThreads) + thread] = value + block;
+      }
+    }
+    spare += last_block * kBlockThreads;
+  }
+  return {.steps = std::move(steps),
+          .reset = [=] { tiles.upload(std::span{initial}); },
+          .check = [=] { check_contents(tiles, expected); }};
+}
+
 }  // namespace
+
+Values scrambled(std::size_t count) {
+  Values values(count);
+  std::uint32_t value = 1;
+  std::ranges::generate(values, [&] { return value = next_value(value); });
+  return values;
+}
+
+void check_contents(const Buffer& buffer, const Values& expected) {
+  Values actual(expected.size());
+  buffer.download(std::span{actual});
+  const auto [got, wanted] = std::ranges::mismatch(actual, expected);
+  require(got == actual.end(),
+          fmt::format("wrong result: element {} of {} differs from the reference",
+                      got - actual.begin(), actual.size()));
+}
 
 Workload null_kernels(const Device& device, std::uint32_t length) {
   constexpr std::uint32_t kThreads = 64;
@@ -91,16 +124,25 @@ Workload null_kernels(const Device& device, std::uint32_t length) {
 }
 
 Workload element_wise_chain(const Device& device, std::uint32_t length, std::uint32_t blocks) {
-  const Step step{.kernel = "advance", .launch = {.grid = blocks, .block = kBlock}};
-  return chain(device, Steps(length, step), blocks * kBlock,
+  const Step step{.kernel = "advance", .launch = {.grid = blocks, .block = kBlockThreads}};
+  return chain(device, Steps(length, step), blocks * kBlockThreads,
                [](std::uint32_t /*index*/, const Values& in, Values& out) {
-                 std::ranges::transform(in, out.begin(), [](auto value) { return next(value); });
+                 std::ranges::transform(in, out.begin(),
+                                        [](auto value) { return next_value(value); });
                });
 }
 
+Workload element_wise_step(const Device& device, std::uint32_t blocks) {
+  constexpr std::uint32_t kCheckedSteps = 128;
+  Workload workload = element_wise_chain(device, kCheckedSteps, blocks);
+  workload.stand_in = workload.steps;
+  workload.steps.resize(1);
+  return workload;
+}
+
 Workload scan_chain(const Device& device) {
-  const Step step{.kernel = "scan", .launch = {.grid = 1, .block = kBlock}};
-  return chain(device, Steps(kChainLength, step), kBlock,
+  const Step step{.kernel = "scan", .launch = {.grid = 1, .block = kBlockThreads}};
+  return chain(device, Steps(kChainLength, step), kBlockThreads,
                [](std::uint32_t /*index*/, const Values& in, Values& out) {
                  std::inclusive_scan(in.begin(), in.end(), out.begin());
                });
@@ -118,17 +160,18 @@ Workload mixed_chain(const Device& device) {
     const std::uint32_t variant = index % kVariants;
     const Path path = (index + 1) % kLaunchEvery == 0 ? Path::launch : Path::automatic;
     steps.push_back({.kernel = fmt::format("mix_{:02}", variant),
-                     .launch = {.grid = blocks_of(variant), .block = kBlock, .path = path}});
+                     .launch = {.grid = blocks_of(variant), .block = kBlockThreads, .path = path}});
   }
   const auto reference = [&](std::uint32_t index, const Values& in, Values& out) {
     const std::uint32_t variant = index % kVariants;
     // A shuffle and a reversal both take the value of the thread whose index differs by a mask.
-    const std::uint32_t mask = std::array{0U, variant, kBlock - 1}[variant % 3];
-    for (std::uint32_t i = 0; i < blocks_of(variant) * kBlock; ++i) {
-      out[i] = (out[i] * ((2 * variant) + 3)) + next(in[((i ^ mask) + (67 * variant)) % in.size()]);
+    const std::uint32_t mask = std::array{0U, variant, kBlockThreads - 1}[variant % 3];
+    for (std::uint32_t i = 0; i < blocks_of(variant) * kBlockThreads; ++i) {
+      out[i] = (out[i] * ((2 * variant) + 3)) +
+               next_value(in[((i ^ mask) + (67 * variant)) % in.size()]);
     }
   };
-  return chain(device, std::move(steps), kMaxBlocks * kBlock, reference);
+  return chain(device, std::move(steps), kMaxBlocks * kBlockThreads, reference);
 }
 
 Workload large_kernel(const Device& device) {
@@ -140,14 +183,17 @@ Workload large_kernel(const Device& device) {
   const Buffer out = device.allocate(kBufferBytes);
   in.fill(kInput);
 
+  const Buffer piece = device.allocate(kPieceBytes, Memory::host);
   const auto check = [=] {
-    const Values expected(kPieceBytes / sizeof(std::uint32_t), next(kInput));
+    const std::span values = piece.host_span<std::uint32_t>();
     for (std::size_t offset = 0; offset < kBufferBytes; offset += kPieceBytes) {
-      check_contents(out.view(offset, kPieceBytes), expected);
+      piece.copy_from(out.view(offset, kPieceBytes));
+      require(std::ranges::count(values, next_value(kInput)) == std::ssize(values),
+              fmt::format("wrong result in the 8 MiB from byte {}", offset));
     }
   };
   const Step step{.kernel = "advance_wide",
-                  .launch = {.grid = kThreads / kBlock, .block = kBlock},
+                  .launch = {.grid = kThreads / kBlockThreads, .block = kBlockThreads},
                   .in = in,
                   .out = out,
                   .n = kThreads};
@@ -155,28 +201,18 @@ Workload large_kernel(const Device& device) {
 }
 
 Workload wavefront(const Device& device) {
-  constexpr std::uint32_t kPitch = kWavefrontSide + 1;  // The first row and column are the input.
-  const Values initial = scrambled(std::size_t{kPitch} * kPitch * kBlock);
-  const Buffer tiles = device.upload(std::span{initial});
-  Values expected = initial;
-  Steps steps;
-  for (std::uint32_t index = 0; index < kWavefrontSide * kWavefrontSide; ++index) {
-    const std::uint32_t row = index / kWavefrontSide;
-    const std::uint32_t column = index % kWavefrontSide;
-    const std::uint32_t tile = ((row + 1) * kPitch) + column + 1;
-    steps.push_back({.kernel = "cell",
-                     .launch = {.grid = 1, .block = kBlock},
-                     .in = tiles,
-                     .out = tiles,
-                     .n = tile,
-                     .after = wavefront_neighbours(index)});
-    for (std::uint32_t i = tile * kBlock; i < (tile + 1) * kBlock; ++i) {
-      expected[i] = next(expected[i - kBlock]) ^ expected[i - (kPitch * kBlock)];
-    }
+  return wavefront_of(device, Values(std::size_t{kWavefrontSide} * kWavefrontSide, 1));
+}
+
+Workload uneven_wavefront(const Device& device) {
+  constexpr std::uint32_t kMaxBlocks = 256;
+  Values blocks(std::size_t{kWavefrontSide} * kWavefrontSide, 1);
+  std::mt19937 random;
+  for (std::size_t first = 0; first + 10 <= blocks.size(); first += 10) {
+    const std::size_t index = first + (random() % 10);
+    blocks[index] = 2 + (random() % (kMaxBlocks - 1));
   }
-  return {.steps = std::move(steps),
-          .reset = [=] { tiles.upload(std::span{initial}); },
-          .check = [=] { check_contents(tiles, expected); }};
+  return wavefront_of(device, blocks);
 }
 
 std::vector<std::uint32_t> wavefront_neighbours(std::uint32_t index) {

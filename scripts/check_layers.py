@@ -60,9 +60,11 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "examples/": [*PUBLIC, HSA, MPI, PORTING, "<cuda", "<hsa/", "<mpi"],
     "bench/": [
         *(*PUBLIC, MPI, PORTING, "<cuda", "<CL/", "<mpi"),
+        "src/base/library.hpp",
         # A baseline runs without ringlane, but on the same OpenBLAS and the same board's driver.
         *("libs/linalg/layout.hpp", "libs/linalg/openblas.hpp", "libs/stream/board.hpp"),
     ],
+    "bench/exec/": ["<cuda"],  # Its programs know nothing of ringlane.
     "bench/porting/": [API, PORTING, "<cuda"],
 }
 FOLDERS = ["include", "src", "libs", "tools", "python", "examples", "bench"]

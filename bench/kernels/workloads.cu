@@ -1,5 +1,6 @@
 // The kernels that are timed. ringlane compiles this file at run time, and nvcc compiles it for the
-// CUDA baselines. They work in wrapping integers, so every result has exactly one right value.
+// CUDA baselines.
+#include "common.cuh"
 
 constexpr unsigned kBlock = 256;
 constexpr unsigned kWavefrontPitch = 33;  // 32 tiles and a border.
@@ -11,8 +12,6 @@ __device__ __forceinline__ void await_input() {
   cudaGridDependencySynchronize();
 #endif
 }
-
-__device__ __forceinline__ unsigned next(unsigned value) { return value * 1664525u + 1013904223u; }
 
 extern "C" __global__ void nothing() { await_input(); }
 
@@ -26,7 +25,7 @@ extern "C" __global__ void count(const unsigned*, unsigned* out, unsigned amount
 
 extern "C" __global__ void advance(const unsigned* in, unsigned* out, unsigned n) {
   await_input();
-  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned i = thread_index();
   if (i < n) {
     out[i] = next(in[i]);
   }
@@ -34,7 +33,7 @@ extern "C" __global__ void advance(const unsigned* in, unsigned* out, unsigned n
 
 // Four elements a thread, to reach the memory's full speed.
 extern "C" __global__ void advance_wide(const uint4* in, uint4* out, unsigned n) {
-  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned i = thread_index();
   if (i < n) {
     const uint4 value = in[i];
     out[i] = make_uint4(next(value.x), next(value.y), next(value.z), next(value.w));
@@ -56,17 +55,42 @@ extern "C" __global__ void scan(const unsigned* in, unsigned* out, unsigned n) {
   out[i] = sum;
 }
 
-// One tile of a wavefront, from the tiles to its left and above it.
-extern "C" __global__ void cell(const unsigned* in, unsigned* out, unsigned tile) {
+// One tile of a wavefront, from the tiles to its left and above it. The last block writes the tile,
+// and any others write from element `spare` on.
+extern "C" __global__ void cell(const unsigned* in, unsigned* out, unsigned tile, unsigned spare) {
   const unsigned i = tile * kBlock + threadIdx.x;
-  out[i] = next(in[i - kBlock]) ^ in[i - kWavefrontPitch * kBlock];
+  const unsigned value = next(in[i - kBlock]) ^ in[i - kWavefrontPitch * kBlock];
+  out[blockIdx.x == gridDim.x - 1 ? i : spare + thread_index()] = value + blockIdx.x;
+}
+
+// gather_0 to gather_6, in which each block reads what the next one wrote.
+#define GATHER(offset)                                                                      \
+  extern "C" __global__ void gather_##offset(const unsigned* in, unsigned* out, unsigned n, \
+                                             unsigned k) {                                  \
+    if (thread_index() < n) {                                                               \
+      out[thread_index()] = next(neighbour(in, n, offset)) + k;                             \
+    }                                                                                       \
+  }
+GATHER(0)
+GATHER(1)
+GATHER(2)
+GATHER(3)
+GATHER(4)
+GATHER(5)
+GATHER(6)
+
+extern "C" __global__ void compute(const unsigned* in, unsigned* out, unsigned n, unsigned k,
+                                   unsigned rounds) {
+  if (thread_index() < n) {
+    out[thread_index()] = churn(neighbour(in, n), k, rounds);
+  }
 }
 
 // A family of kernels: a gather, alone or followed by a shuffle or by a reversal in shared memory.
 // `n` is a power of two.
 template <unsigned Variant>
 __device__ __forceinline__ void mix(const unsigned* in, unsigned* out, unsigned n) {
-  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned i = thread_index();
   unsigned value = in[(i + 67 * Variant) & (n - 1)];
   if constexpr (Variant % 3 == 1) {
     value = __shfl_xor_sync(0xffffffff, value, Variant);
