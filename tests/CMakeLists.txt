@@ -28,7 +28,7 @@ endif()
 
 set(folders conformance cli docs fuzz layers linalg model package soak stream)
 if(CUDAToolkit_FOUND)
-  list(APPEND folders cuda porting)
+  list(APPEND folders cuda exec porting)
 endif()
 if(CUDAToolkit_FOUND AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
   list(APPEND folders gpu_simulator)
