@@ -30,3 +30,11 @@ target_link_options(ringlane-gpu-simulator PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-z,defs)
 # With RUNPATH, a real driver on LD_LIBRARY_PATH would come first.
 target_link_options(ringlane-gpu-simulator INTERFACE LINKER:--disable-new-dtags)
+
+add_executable(ringlane-simulator-tests tests/driver_test.cpp tests/interpreter_test.cpp)
+target_link_libraries(ringlane-simulator-tests PRIVATE ringlane-gpu-simulator GTest::gtest_main)
+target_compile_options(ringlane-simulator-tests PRIVATE -O0)
+ringlane_warnings(ringlane-simulator-tests)
+ringlane_nvcc(sum.fatbin tests/sum.cu -fatbin -arch=sm_80 --no-compress)
+ringlane_embed(ringlane-simulator-tests sum_fatbin ${CMAKE_CURRENT_BINARY_DIR}/sum.fatbin)
+ringlane_add_test(gpu-simulator unit $<TARGET_FILE:ringlane-simulator-tests>)

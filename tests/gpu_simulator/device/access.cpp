@@ -17,6 +17,8 @@ namespace {
 
 // A shared address with a number in its top byte is in the cluster's block of that rank, less one.
 constexpr u32 kRankShift = 24;
+// Stands for the global space, whose addresses are generic ones.
+constexpr u64 kGlobalWindow = 1;
 constexpr u64 kWindowMask = ~u64{0} << 32;
 
 using Vector [[gnu::vector_size(16)]] = u64;
@@ -25,7 +27,11 @@ using Vector [[gnu::vector_size(16)]] = u64;
 class Accessor {
  public:
   Accessor(Warp& warp, u64 window, u32 size_bytes, bool writes)
-      : warp_(warp), window_(window), size_bytes_(size_bytes), writes_(writes) {}
+      : warp_(warp),
+        window_(window == kGlobalWindow ? 0 : window),
+        is_global_(window == kGlobalWindow),
+        size_bytes_(size_bytes),
+        writes_(writes) {}
 
   std::byte* locate(u32 lane, u64 address) {
     address = window_ == 0 ? address : window_ + u32(address);
@@ -56,6 +62,8 @@ class Accessor {
     return reinterpret_cast<const std::byte*>(snapshot_.data()) + offset;
   }
 
+  [[nodiscard]] bool has_read_host() const { return sector_ != nullptr; }
+
  private:
   static constexpr auto kAcquire = std::memory_order_acquire;
 
@@ -63,7 +71,8 @@ class Accessor {
     Cluster& cluster = warp_.block.cluster;
     const char* space = "local";
     lane_stride_ = 0;
-    if ((address & kWindowMask) == kSharedWindow) {
+    const u64 window = is_global_ ? 0 : address & kWindowMask;
+    if (window == kSharedWindow) {
       space = "shared";
       const u32 owner = u32(address) >> kRankShift;
       Block& block = owner == 0 ? warp_.block : cluster.blocks[(owner - 1) % cluster.blocks.size()];
@@ -71,7 +80,7 @@ class Accessor {
       range_ = {.address = kSharedWindow + (owner << kRankShift) + kReservedSharedBytes,
                 .size_bytes = exists ? block.shared.size() : 0,
                 .bytes = block.shared.data()};
-    } else if ((address & kWindowMask) != kLocalWindow) {
+    } else if (window != kLocalWindow) {
       space = "global";
       range_ = cached_range(address);
       cluster.progressed |= writes_;
@@ -95,6 +104,7 @@ class Accessor {
 
   Warp& warp_;
   u64 window_;
+  bool is_global_;
   u32 size_bytes_;
   bool writes_;
   Range range_;
@@ -130,6 +140,7 @@ void load(Warp& warp, const Instruction& in, Lanes lanes) {
       rows[at][lane] = read_as<T>(bytes + at * sizeof(T));
     }
   }
+  warp.block.cluster.polled_host |= in.polls && accessor.has_read_host();
 }
 
 template <class T, u32 kCount>
@@ -238,14 +249,15 @@ void convert_address(Warp& warp, const Instruction& in, Lanes lanes) {
   for (const u32 lane : Each{lanes}) {
     const u64 address = warp[in.operands[1]][lane];
     warp[in.operands[0]][lane] =
-        in.window == 0 ? address : u32(address) + (in.mode == 0 ? in.window : 0);
+        in.window == kGlobalWindow ? address : u32(address) + (in.mode == 0 ? in.window : 0);
   }
 }
 
 void is_in_space(Warp& warp, const Instruction& in, Lanes lanes) {
   warp.set(*warp.running.frame, in.operands[0], lanes, where(lanes, [&](u32 lane) {
     const u64 window = warp[in.operands[1]][lane] & kWindowMask;
-    return in.window == (window == kSharedWindow || window == kLocalWindow ? window : 0);
+    return in.window ==
+           (window == kSharedWindow || window == kLocalWindow ? window : kGlobalWindow);
   }));
 }
 
@@ -305,10 +317,12 @@ Handler choose_access(Opcode& opcode, Instruction& in) {
     in.window = kSharedWindow;
   } else if (opcode.take({"local", "param", "param::entry", "param::func"}) != 0) {
     in.window = kLocalWindow;
+  } else if (opcode.take({"global", "const"}) != 0) {
+    in.window = kGlobalWindow;
   }
   in.polls = opcode.take({"volatile", "relaxed", "acquire", "cv"}) != 0 && opcode.name == "ld";
-  opcode.take({"global", "const", "weak", "release", "acq_rel", "mmio", "cta", "cluster", "gpu",
-               "sys", "nc", "ca", "cg", "cs", "lu", "wb", "wt"});
+  opcode.take({"global", "weak", "release", "acq_rel", "mmio", "cta", "cluster", "gpu", "sys", "nc",
+               "ca", "cg", "cs", "lu", "wb", "wt"});
   std::erase_if(opcode.modifiers, [](auto hint) {
     return hint.starts_with("L1::") || (hint.starts_with("L2::") && hint != "L2::cache_hint");
   });

@@ -107,7 +107,7 @@ Handler choose_control(Opcode& opcode, Instruction& in) {
   }
   if (opcode.name == "nanosleep") {  // PTX lets a sleep be as short as it likes.
     in.polls = true;
-    return [](Warp& warp, const Instruction&, Lanes) { warp.budget = 0; };
+    return [](Warp&, const Instruction&, Lanes) {};
   }
   if (opcode.is({"griddepcontrol", "prefetch", "prefetchu"}) != 0) {
     opcode.modifiers.clear();

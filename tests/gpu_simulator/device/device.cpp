@@ -13,9 +13,9 @@
 namespace simulator {
 namespace {
 
-// When every kernel has only polled for this long, the device sleeps between rounds. That gives its
-// core away as a yield would, but a loaded machine gives the core back much sooner.
-constexpr u64 kSpinNs = 20'000;
+// The device pauses after this many rounds in which kernels have only polled. That gives its core
+// away as a yield would, but a loaded machine gives the core back much sooner.
+constexpr u32 kRoundsBeforePause = 8;
 constexpr std::chrono::microseconds kPause{20};
 
 /// Operations for one thread. The shared mutex guards it.
@@ -81,7 +81,7 @@ class Scheduler {
   [[noreturn]] void serve() {
     prctl(PR_SET_TIMERSLACK, 1000);
     const std::lock_guard lock(shared.mutex);
-    for (u64 progressed_ns = 0;;) {
+    for (u32 idle_rounds = 0;;) {
       if (grids_.empty() && steps_.empty()) {
         for_device.filled.wait(shared.mutex, [] { return !for_device.operations.empty(); });
       }
@@ -94,9 +94,9 @@ class Scheduler {
         finish(*operation);
         progressed = true;
       }
-      if (progressed) {
-        progressed_ns = host_time_ns();
-      } else if (for_device.operations.empty() && host_time_ns() - progressed_ns > kSpinNs) {
+      idle_rounds = progressed ? 0 : idle_rounds + 1;
+      if (idle_rounds >= kRoundsBeforePause && for_device.operations.empty()) {
+        idle_rounds = 0;
         for_device.filled.wait_for(shared.mutex, kPause);
       }
     }

@@ -11,8 +11,8 @@ namespace {
 constexpr int kSliceInstructions = 1024;
 // A poll counts as this many instructions, so that a warp that spins has short slices.
 constexpr int kPollCost = 128;
-// After this many polls or slices, lanes let the rest of their warp go ahead of them.
-constexpr u32 kPollsBeforeYield = 64;
+// Lanes that spin, or that run for this many slices, let the rest of their warp go ahead of them.
+constexpr u32 kTurnsBeforeYield = 16;
 // Slices in a row for one cluster. More than one lets its barriers go round while it is in cache.
 constexpr int kPasses = 4;
 constexpr u32 kMaxStackBytes = 512 << 10;
@@ -40,12 +40,10 @@ Warp::Warp(Block& parent, u32 number, Lanes lanes)
 }
 
 bool Warp::run() {
-  bool polled = false;
-  for (budget = kSliceInstructions; budget > 0 && (running.lanes != 0 || select());) {
+  last_poll_ = {};
+  for (budget_ = kSliceInstructions; budget_ > 0 && (running.lanes != 0 || select()); --budget_) {
     const Instruction& in = *running.next++;
     const Lanes lanes = in.guard ? running.lanes & test(*in.guard) : running.lanes;
-    budget -= in.polls ? kPollCost : 1;
-    polled |= in.polls;
     if (lanes != 0) {
       const Frame& frame = *running.frame;
       try {
@@ -54,20 +52,43 @@ bool Warp::run() {
         fault.message += "\n" + describe(frame, in, lanes);
         throw;
       }
-    }
-    if (ready_ != 0 && running.lanes != 0) {
-      if ((in.polls || budget <= 0) && ++polls_ >= kPollsBeforeYield) {
-        polls_ = 0;
-        yielded_ |= running.lanes;
-        suspend(running.lanes);
-      } else if (running.next->joins) {
-        suspend(running.lanes);
+      if (in.polls) {
+        note_poll(in, lanes);
       }
     }
+    if (ready_ != 0 && running.lanes != 0 && running.next->joins) {
+      suspend(running.lanes);
+    }
   }
-  block.cluster.polled |= polled;
-  block.cluster.progressed |= budget <= 0 && !polled;
-  return budget < kSliceInstructions;
+  if (budget_ <= 0) {
+    block.cluster.progressed |= last_poll_.instruction == nullptr;
+    yield_if(ready_ != 0 && ++turns_ >= kTurnsBeforeYield);
+  }
+  return budget_ < kSliceInstructions;
+}
+
+// Lanes are spinning if the same instruction gives them the same value again.
+void Warp::note_poll(const Instruction& in, Lanes lanes) {
+  const Poll poll{&in, lanes, (*this)[in.operands[0]][*Each{lanes}]};
+  block.cluster.polled = true;
+  budget_ -= kPollCost;
+  if (poll == last_poll_ && !yield_if(true)) {
+    budget_ = 0;
+    block.spinning_warps |= 1U << index;
+  }
+  if (poll.lanes != last_poll_.lanes || poll.instruction == last_poll_.instruction) {
+    last_poll_ = poll;
+  }
+}
+
+bool Warp::yield_if(bool should) {
+  if (!should || ready_ == 0) {
+    return false;
+  }
+  turns_ = 0;
+  yielded_ |= running.lanes;
+  suspend(running.lanes);
+  return true;
 }
 
 bool Warp::select() {
@@ -92,7 +113,7 @@ bool Warp::select() {
   });
   ready_ &= ~running.lanes;
   if (ready_ == 0) {
-    polls_ = 0;
+    turns_ = 0;
     yielded_ = 0;
   }
   return true;
@@ -160,11 +181,14 @@ Cluster::Cluster(const Launch& of, u64 number, const std::vector<u32>& multiproc
 
 bool Cluster::run() {
   polled = false;
+  polled_host = false;
   progressed = false;
   for (int pass = 0; pass < kPasses && !has_ended(); ++pass) {
     bool ran = false;
     for (Block& block : blocks) {
-      for (const u32 warp : Each{block.live_warps}) {
+      block.spinning_warps = pass == 0 ? 0 : block.spinning_warps;
+      ran |= block.spinning_warps != 0;
+      for (const u32 warp : Each{block.live_warps & ~block.spinning_warps}) {
         ran |= block.warps[warp].run();
       }
     }
@@ -172,7 +196,7 @@ bool Cluster::run() {
       throw Failure{CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock: every thread waits\n" + describe()};
     }
   }
-  return progressed || !polled;
+  return !polled || (progressed && !polled_host);
 }
 
 bool Cluster::has_ended() const {

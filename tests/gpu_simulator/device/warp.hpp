@@ -118,20 +118,32 @@ class Warp {
   Group running;
   std::vector<Group> suspended;
   u32 stack_bytes = 0;
-  int budget = 0;  ///< What is left of the slice.
   Lanes carry = 0;
   Lanes cluster_arrived = 0;    ///< In the cluster barrier's present phase.
   Lanes cluster_must_wait = 0;  ///< Have arrived, and not yet waited.
 
  private:
+  struct Poll {
+    const Instruction* instruction = nullptr;
+    Lanes lanes = 0;
+    u64 value = 0;
+
+    bool operator==(const Poll&) const = default;
+  };
+
   bool select();
+  void note_poll(const Instruction& in, Lanes lanes);
+  /// Lets the warp's other lanes run first. False if there are none that can.
+  bool yield_if(bool should);
 
   Row* constants_;
   std::map<std::pair<const Function*, u32>, Frame> frames_;
   std::vector<std::byte> stacks_;
   Lanes ready_ = 0;    // Suspended, and able to run.
   Lanes yielded_ = 0;  // Have had their turn, so they run only when no others can.
-  u32 polls_ = 0;      // Made while other lanes were ready.
+  u32 turns_ = 0;      // Slices for which they have waited.
+  int budget_ = 0;     // What is left of the slice.
+  Poll last_poll_;
 };
 
 struct Barrier {
@@ -150,7 +162,8 @@ struct Block {
   Dim index{};
   std::vector<std::byte> shared;
   std::deque<Warp> warps;
-  u32 live_warps = 0;  ///< A bit for each.
+  u32 live_warps = 0;      ///< A bit for each.
+  u32 spinning_warps = 0;  ///< They get no more slices in this round.
   std::array<Barrier, 16> barriers{};
 };
 
@@ -158,7 +171,8 @@ struct Block {
 struct Cluster {
   Cluster(const Launch& of, u64 number, const std::vector<u32>& multiprocessors, u64 workspace);
 
-  /// Gives each warp a few slices. False if they only polled. Throws a Failure for a fault.
+  /// Gives each warp a few slices. False if they only polled, or polled the host, which may need
+  /// the core in order to answer. Throws a Failure for a fault.
   bool run();
   [[nodiscard]] bool has_ended() const;
   /// Where each lane is.
@@ -170,6 +184,7 @@ struct Cluster {
   std::deque<Block> blocks;
   u32 missing_threads = 0;  ///< That the cluster's barrier waits for.
   bool polled = false;
+  bool polled_host = false;
   bool progressed = false;
 };
 

@@ -61,7 +61,7 @@ struct Instruction {
   Operand second_result{};  ///< After a `|`.
   Operand address{};
   s64 offset = 0;  ///< From the address, or from a branch to its target.
-  u64 window = 0;  ///< Of the address's state space; 0 if that is global or generic.
+  u64 window = 0;  ///< Of the address's state space; 0 if it is generic.
   u32 mode = 0;    ///< Its meaning is the handler's.
   Type type{};
   Type source_type{};
