@@ -15,7 +15,7 @@ namespace {
 
 // The device pauses after this many rounds in which kernels have only polled. That gives its core
 // away as a yield would, but a loaded machine gives the core back much sooner.
-constexpr u32 kRoundsBeforePause = 8;
+constexpr u32 kRoundsBeforePause = 3;
 constexpr std::chrono::microseconds kPause{20};
 
 /// Operations for one thread. The shared mutex guards it.
