@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
@@ -49,7 +50,7 @@ inline double setting(const char* variable, double otherwise) {
 }
 
 inline const u32 kMultiprocessors = setting("RINGLANE_SIMULATOR_MULTIPROCESSORS", 6);
-inline const u32 kArchitecture = setting("RINGLANE_SIMULATOR_CAPABILITY", 9.0) * 10 + 0.5;
+inline const u32 kArchitecture = std::lround(setting("RINGLANE_SIMULATOR_CAPABILITY", 9.0) * 10);
 inline const double kSlowdown = setting("RINGLANE_SIMULATOR_SLOWDOWN", 1);
 inline const bool kPrintsLog = setting("RINGLANE_SIMULATOR_LOG", 0) > 0;
 inline const u64 kDumpPeriodNs = setting("RINGLANE_SIMULATOR_DUMP_SECONDS", 0) * 1e9;

@@ -137,6 +137,7 @@ void load(Warp& warp, const Instruction& in, Lanes lanes) {
   for (const u32 lane : Each{lanes}) {
     const std::byte* bytes = accessor.read(lane, base[lane] + in.offset);
     for (u32 at = 0; at < kCount; ++at) {
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign.
       rows[at][lane] = read_as<T>(bytes + at * sizeof(T));
     }
   }

@@ -54,9 +54,8 @@ void offer(T* place, std::type_identity_t<T> value) {
 #define EXPORT_(...)
 #define EXPORT__ptsz EXPORT
 #define EXPORT__ptds EXPORT
-#define EXPORT(symbol, body, per_thread, ...)                                 \
-  extern "C" auto resolve_##symbol()->CUresult (*)(__VA_ARGS__) {             \
-    return enter<body, per_thread>;                                           \
-  }                                                                           \
-  extern "C" [[gnu::ifunc("resolve_" #symbol)]] CUresult symbol(__VA_ARGS__); \
+#define EXPORT(symbol, body, per_thread, ...)                                         \
+  using type_of_##symbol = CUresult(__VA_ARGS__);                                     \
+  extern "C" type_of_##symbol* resolve_##symbol() { return enter<body, per_thread>; } \
+  extern "C" [[gnu::ifunc("resolve_" #symbol)]] type_of_##symbol symbol;              \
   const bool has_##symbol = publish(#symbol, reinterpret_cast<void*>(resolve_##symbol()));
