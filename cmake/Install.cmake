@@ -1,29 +1,78 @@
-# A prefix that can be moved, and a Debian package of it.
+# A prefix that can be moved, a Debian package of it, and the install component `python`, which is
+# the compiled part of the wheel.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS ringlane EXPORT ringlane INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+
+# The wheel's ringlane/bin and ringlane/lib lie as a prefix's do, since pyproject.toml makes
+# CMAKE_INSTALL_LIBDIR lib.
+function(ringlane_add_to_wheel target type)
+  set(component COMPONENT python EXCLUDE_FROM_ALL)
+  add_dependencies(ringlane_python ${target})
+  if(type STREQUAL "SHARED_LIBRARY")
+    # A wheel holds no symbolic links, so the file is copied as built, under the name that is loaded.
+    set_target_properties(${target} PROPERTIES
+      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+    install(PROGRAMS $<TARGET_FILE:${target}> RENAME $<TARGET_SONAME_FILE_NAME:${target}>
+      DESTINATION ringlane/lib ${component})
+  else()
+    install(TARGETS ${target} RUNTIME DESTINATION ringlane/bin ${component}
+      LIBRARY DESTINATION ringlane/lib ${component})
+  endif()
+endfunction()
+
+# ringlane_install(TARGET [EXPORT NAME] [WHEEL]) installs a program or a library, if it is built.
+# EXPORT lets find_package offer it as ringlane::NAME, and WHEEL puts it into the wheel too.
+function(ringlane_install target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg WHEEL EXPORT "")
+  if(NOT TARGET ${target})
+    return()
+  endif()
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "EXECUTABLE")
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  else()
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+  endif()
+  if(arg_EXPORT)
+    set_target_properties(${target} PROPERTIES EXPORT_NAME ${arg_EXPORT})
+    install(TARGETS ${target} EXPORT ringlane INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  else()
+    install(TARGETS ${target})
+  endif()
+  if(arg_WHEEL AND TARGET ringlane_python)
+    ringlane_add_to_wheel(${target} ${type})
+  endif()
+endfunction()
+
+# ringlane_install_pkg_config(LIBRARY DESCRIPTION [HEADER_FOLDER]) installs LIBRARY.pc.
+function(ringlane_install_pkg_config library description)
+  set(headers ${lib_to_include} ${ARGN})
+  list(JOIN headers / headers)
+  configure_file(cmake/ringlane.pc.in ${library}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+ringlane_install(ringlane EXPORT ringlane WHEEL)
+ringlane_install(ringlane-hooks EXPORT hooks)
+ringlane_install(ringlane-hsa EXPORT hsa)
+ringlane_install(ringlane-mpi EXPORT mpi)
+ringlane_install(ringlane_cli WHEEL)
+ringlane_install(ringlane_mpi_cli)
+ringlane_install(ringlane-bench)
+ringlane_install(ringlane-bench-habits)
+ringlane_install(ringlane-bench-mpi)
+if(TARGET ringlane-bench AND CUDAToolkit_FOUND)  # Its baselines load cuSOLVER and cuBLAS.
+  set_property(TARGET ringlane-bench APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+endif()
+
+ringlane_install_pkg_config(ringlane "${PROJECT_DESCRIPTION}. Its headers need C++20.")
+
 install(DIRECTORY include/ringlane TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-foreach(program ringlane_cli ringlane_mpi_cli)
-  if(TARGET ${program})
-    set_target_properties(${program} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
-    install(TARGETS ${program})
-  endif()
-endforeach()
-if(TARGET ringlane-hsa)
-  set_target_properties(ringlane-hsa PROPERTIES INSTALL_RPATH $ORIGIN EXPORT_NAME hsa)
-  install(TARGETS ringlane-hsa EXPORT ringlane INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-endif()
-if(TARGET ringlane-mpi)
-  set_target_properties(ringlane-mpi PROPERTIES INSTALL_RPATH $ORIGIN EXPORT_NAME mpi)
-  install(TARGETS ringlane-mpi EXPORT ringlane)
-endif()
-if(TARGET ringlane-hooks)
-  install(TARGETS ringlane-hooks EXPORT ringlane)
-endif()
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ringlane)
 install(EXPORT ringlane NAMESPACE ringlane:: FILE ringlane-targets.cmake
@@ -31,10 +80,6 @@ install(EXPORT ringlane NAMESPACE ringlane:: FILE ringlane-targets.cmake
 write_basic_package_version_file(ringlane-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/ringlane-config.cmake cmake/RinglaneKernels.cmake
   ${PROJECT_BINARY_DIR}/ringlane-config-version.cmake DESTINATION ${config_folder})
-
-file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(cmake/ringlane.pc.in ringlane.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/ringlane.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The ringlane project")

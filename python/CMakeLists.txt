@@ -1,5 +1,5 @@
-# The package, laid out in the build folder's python/ as it is in a wheel. The install component
-# `python` is that wheel's compiled part.
+# The package, laid out in the build folder's python/ as it is in a wheel. cmake/Install.cmake adds
+# the library and the command to the wheel.
 find_package(Python 3.11 REQUIRED
   COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
@@ -46,10 +46,4 @@ endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ringlane ${package}/bin/ringlane SYMBOLIC)
 add_dependencies(ringlane_python ringlane_cli)
 
-# A wheel holds no symbolic links, so the library goes in once, under the name that is looked for.
-# The command's run path is $ORIGIN/../lib if CMAKE_INSTALL_LIBDIR is lib, as pyproject.toml has it.
-set(component COMPONENT python EXCLUDE_FROM_ALL)
-install(TARGETS ringlane_python DESTINATION ringlane ${component})
-install(TARGETS ringlane_cli DESTINATION ringlane/bin ${component})
-install(PROGRAMS $<TARGET_FILE:ringlane> RENAME $<TARGET_SONAME_FILE_NAME:ringlane>
-  DESTINATION ringlane/lib ${component})
+install(TARGETS ringlane_python DESTINATION ringlane COMPONENT python EXCLUDE_FROM_ALL)

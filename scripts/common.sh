@@ -3,17 +3,27 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-# g++ is needed at run time too: the CPU device compiles kernels with it.
-program_packages=(
+# What every use of the command needs. The CPU device runs g++ too, to compile kernels.
+command_packages=(
   g++ cmake ninja-build
   libfmt-dev libboost-context-dev libxxhash-dev      # the library
   libcli11-dev nlohmann-json3-dev                    # the command
-  libfast-float-dev zlib1g-dev libopenblas0          # Matrix Market, and Cholesky on the CPU
-  libpcap-dev libzmq3-dev                            # the sources pcap: and zmq+tcp://
-  libamd-comgr-dev                                   # AMD assembly
-  ocl-icd-opencl-dev                                 # OpenCL devices
-  libopenmpi-dev openmpi-bin                         # --mpi
-  libtbb-dev libscalapack-openmpi2.2                 # the benchmarks' baselines
+  libfast-float-dev zlib1g-dev                       # Matrix Market
+)
+# Optional parts. run.sh installs each one when a command first needs it.
+pcap_packages=(libpcap-dev)
+zeromq_packages=(libzmq3-dev)
+format_packages=("${pcap_packages[@]}" "${zeromq_packages[@]}")
+blas_packages=(libopenblas0)
+amd_packages=(libamd-comgr-dev)
+opencl_packages=(ocl-icd-opencl-dev)
+mpi_packages=(libopenmpi-dev openmpi-bin)
+baseline_packages=(libtbb-dev)
+mpi_baseline_packages=(libscalapack-openmpi2.2)
+
+program_packages=(
+  "${command_packages[@]}" "${format_packages[@]}" "${blas_packages[@]}" "${amd_packages[@]}"
+  "${opencl_packages[@]}" "${mpi_packages[@]}" "${baseline_packages[@]}" "${mpi_baseline_packages[@]}"
 )
 test_packages=(
   libgtest-dev python3-numpy
@@ -38,7 +48,7 @@ install_packages() {
   fi
   local package
   for package; do
-    is_installed "$package" || missing+=("$package")
+    is_installed "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
 

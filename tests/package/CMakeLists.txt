@@ -5,6 +5,10 @@ if(Python3_FOUND AND RINGLANE_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitiz
     RINGLANE_VERSION=${PROJECT_VERSION} RINGLANE_CMAKE=${CMAKE_COMMAND}
     ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_prefix.py)
 endif()
+if(Python3_FOUND AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  ringlane_add_test(run-script package
+    ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_run_script.py)
+endif()
 
 # scripts/python.sh puts the oldest NVRTC into the environment that the package is built in.
 if(RINGLANE_PYTHON)

@@ -41,6 +41,12 @@ class Installed(unittest.TestCase):
     def test_the_command_runs(self):
         self.check_command(self.prefix)
 
+    @unittest.skipUnless((BUILD / "bin/ringlane-bench").exists(), "the benchmarks are not built")
+    def test_the_benchmarks_run(self):
+        words = "dispatch", "--device", "cpu", "--only", "sync-kernel", "--json"
+        report = json.loads(self.call(self.prefix / "bin/ringlane-bench", *words))
+        self.assertEqual([row["case"] for row in report["results"]], ["sync-kernel"])
+
     def test_cmake_finds_it(self):
         self.call(CMAKE, "-S", "consumer", "-B", "built", f"-DCMAKE_PREFIX_PATH={self.prefix}")
         self.call(CMAKE, "--build", "built")

@@ -1,8 +1,11 @@
 """check_wheel.py BUILD_FOLDER: makes a wheel of what is built there, and runs it elsewhere.
 
 The build back end does all but the compiling: it packs the build folder's install component.
+scripts/wheel.sh then makes that portable.
 """
 
+import platform
+import re
 import subprocess
 import sys
 import sysconfig
@@ -15,8 +18,11 @@ ROOT = Path(__file__).resolve().parents[2]
 STAND_IN = """cmake_minimum_required(VERSION 3.25)
 project(prebuilt NONE)
 add_custom_target(ringlane_python)
-install(SCRIPT [[{build}/python/cmake_install.cmake]] COMPONENT python)
+install(SCRIPT [[{build}/cmake_install.cmake]] COMPONENT python)
 """
+
+# All that the wheel may take from the system.
+SYSTEM_LIBRARIES = r"(libc|libm|libpthread|libresolv|libz|libgcc_s|libstdc\+\+)\.so"
 
 USE = """
 import pathlib, sys, numpy, ringlane
@@ -40,7 +46,10 @@ def main(build):
         pip = sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"
         making = "--no-build-isolation", "--no-deps", f"--config-settings=cmake.source-dir={folder}"
         run(*pip, "wheel", *making, "--wheel-dir", folder, ROOT)
-        (wheel,) = folder.glob("ringlane-*.whl")
+        run(ROOT / "scripts/wheel.sh", folder / "portable", *folder.glob("ringlane-*.whl"))
+        (wheel,) = folder.glob("portable/ringlane-*-manylinux_*.whl")
+        if platform.libc_ver() == ("glibc", "2.36"):  # Debian 12's wheel serves RHEL 9.
+            assert "manylinux_2_34" in wheel.name, wheel.name
 
         # A bare environment, which borrows NumPy from this one.
         home = folder / "environment"
@@ -50,6 +59,10 @@ def main(build):
         numpy = run(sys.executable, "-c", "import numpy; print(numpy.__path__[0])").strip()
         packages = sysconfig.get_path("purelib", "venv", {"base": str(home)})
         Path(packages, "borrowed.pth").write_text(str(Path(numpy).parent))
+
+        linked = run("ldd", Path(packages, "ringlane/bin/ringlane"))
+        for library, path in re.findall(r"(\S+) => (\S+)", linked):
+            assert path.startswith(packages) or re.match(SYSTEM_LIBRARIES, library), linked
 
         version = run(python, "-I", "-c", USE, cwd=folder).strip()
         assert version in wheel.name, version
