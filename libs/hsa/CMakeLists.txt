@@ -14,10 +14,9 @@ add_library(ringlane-hsa SHARED
   processor.cpp queue.cpp reservations.cpp runtime.cpp signal.cpp status.cpp system.cpp
   unsupported.cpp waiting.cpp watcher.cpp)
 add_library(ringlane::hsa ALIAS ringlane-hsa)
-target_include_directories(ringlane-hsa PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  PRIVATE ${source_roots})
+target_include_directories(ringlane-hsa PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(ringlane-hsa SYSTEM PUBLIC $<BUILD_INTERFACE:${RINGLANE_HSA_INCLUDE}>)
-target_link_libraries(ringlane-hsa PRIVATE ringlane::ringlane fmt::fmt Threads::Threads)
+target_link_libraries(ringlane-hsa PRIVATE ringlane_compat)
 # Callers pass AMD's attributes as the standard's enums, outside their range.
 target_compile_options(ringlane-hsa PRIVATE -fno-sanitize=enum -fno-semantic-interposition)
 # Its threads may outlive a dlclose.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <span>
 
@@ -38,15 +39,16 @@ struct AddressSpace::Block {
     return found->second;
   }
 
-  /// Buffer::data() would keep it pinned for as long as any task runs, though the program may by
-  /// then have other pages at this address.
+  /// It must not call Buffer::data(), which keeps the pages pinned until all tasks have ended. By
+  /// then the program may have other pages at this address.
   void pin_for(Agent& agent) { buffer_for(agent); }
 
   const Pool* pool = nullptr;  ///< Null for locked memory.
   void* start = nullptr;
   std::size_t size_bytes = 0;
-  std::shared_ptr<void> pages;  ///< Unless the memory is a Buffer's or the program's.
-  std::mutex mutex;             ///< Guards `buffers`.
+  std::atomic<void*> user_data = nullptr;  ///< Any thread writes it, for the program.
+  std::shared_ptr<void> pages;             ///< Unless the memory is a Buffer's or the program's.
+  std::mutex mutex;                        ///< Guards `buffers`.
   std::map<const Agent*, Buffer> buffers;
 };
 
@@ -59,15 +61,16 @@ void* AddressSpace::allocate(const Pool& pool, std::size_t size_bytes) {
   std::unique_lock pinning(pinning_, std::defer_lock);
   if (block->is_system()) {
     pinning.lock();
-    if (pinners_.empty()) {
+    if (pinning_agents_.empty()) {
       // Whole pages, so that pinning them later touches nothing else.
       block->pages = {std::aligned_alloc(kPageBytes, round_up(size_bytes, kPageBytes)), std::free};
       block->start = block->pages.get();
       require(block->start != nullptr, HSA_STATUS_ERROR_OUT_OF_RESOURCES);
     } else {
-      block->allocate_on(*pinners_.front(), Memory::host);  // Pooled, so much quicker than pinning.
+      block->allocate_on(*pinning_agents_.front(),
+                         Memory::host);  // Pooled, so much quicker than pinning.
     }
-    for (Agent* agent : pinners_) {
+    for (Agent* agent : pinning_agents_) {
       block->pin_for(*agent);
     }
   } else {
@@ -94,7 +97,7 @@ void AddressSpace::lock(void* address, std::size_t size_bytes) {
   block->start = address;
   block->size_bytes = size_bytes;
   const std::scoped_lock pinning(pinning_);
-  for (Agent* agent : pinners_) {
+  for (Agent* agent : pinning_agents_) {
     block->pin_for(*agent);
   }
   const std::scoped_lock lock(mutex_);
@@ -112,21 +115,21 @@ void AddressSpace::unlock(void* address) {
 }
 
 // Every block is pinned, not only a kernel's arguments, since it may follow pointers to any.
-void AddressSpace::admit(Agent& agent) {
+void AddressSpace::share_with(Agent& agent) {
   if (agent.has_full_profile() || !agent.info().capabilities.shared_addresses) {
     return;
   }
   agent.device();  // One that cannot be opened must not be relied on below.
   const std::scoped_lock pinning(pinning_);
-  if (std::ranges::find(pinners_, &agent) != pinners_.end()) {
+  if (std::ranges::find(pinning_agents_, &agent) != pinning_agents_.end()) {
     return;
   }
   const std::shared_ptr<void> page(std::aligned_alloc(kPageBytes, kPageBytes), std::free);
   if (agent.device().wrap(page.get(), kPageBytes, page).data() != page.get()) {
-    throw Refusal(HSA_STATUS_ERROR_OUT_OF_RESOURCES,
-                  fmt::format("{} does not see the host's memory at the host's addresses; use "
-                              "ringlane's own API",
-                              agent.info().id));
+    throw StatusError(HSA_STATUS_ERROR_OUT_OF_RESOURCES,
+                      fmt::format("{} does not see the host's memory at the host's addresses; use "
+                                  "ringlane's own API",
+                                  agent.info().id));
   }
   std::unique_lock lock(mutex_);
   std::vector<BlockPtr> blocks = locked_;
@@ -139,7 +142,7 @@ void AddressSpace::admit(Agent& agent) {
       block->pin_for(agent);
     }
   }
-  pinners_.push_back(&agent);
+  pinning_agents_.push_back(&agent);
 }
 
 /// Of overlapping blocks, the one that reaches furthest.
@@ -158,6 +161,29 @@ AddressSpace::BlockPtr AddressSpace::block_at(const void* address) const {
   return best;
 }
 
+std::optional<AddressSpace::Range> AddressSpace::range_at(const void* address) const {
+  const BlockPtr block = block_at(address);
+  if (!block) {
+    return std::nullopt;
+  }
+  return Range{block->pool, block->start, block->size_bytes, block->user_data.load()};
+}
+
+void AddressSpace::set_user_data(const void* start, void* user_data) {
+  const BlockPtr block = block_at(start);
+  require(block && block->start == start);
+  block->user_data.store(user_data);
+}
+
+std::size_t AddressSpace::available_bytes(const Agent& agent) const {
+  std::size_t available = agent.info().memory_bytes;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [start, block] : allocated_) {
+    available -= block->pool->owner == &agent ? std::min(available, block->size_bytes) : 0;
+  }
+  return available;
+}
+
 const Pool* AddressSpace::pool_of(const void* address) const {
   const BlockPtr block = block_at(address);
   return block ? block->pool : nullptr;
@@ -171,10 +197,11 @@ bool AddressSpace::knows(const void* address, std::size_t size_bytes) const {
 Buffer AddressSpace::buffer_at(const void* address, Agent& agent) const {
   const BlockPtr block = block_at(address);
   if (!block || !(block->is_system() || block->pool->accessible_from(agent))) {
-    throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT,
-                  fmt::format("{} cannot use the address {}; allocate from one of its regions, or "
-                              "register the memory",
-                              agent.info().id, address));
+    throw StatusError(
+        HSA_STATUS_ERROR_INVALID_ARGUMENT,
+        fmt::format("{} cannot use the address {}; allocate from one of its regions, or "
+                    "register the memory",
+                    agent.info().id, address));
   }
   const std::size_t offset = block->offset_of(address);
   return block->buffer_for(agent).view(offset, block->size_bytes - offset);
@@ -188,9 +215,9 @@ Buffer AddressSpace::on_device(const void* address, std::size_t size_bytes) cons
   }
   const std::size_t offset = block->offset_of(address);
   if (size_bytes > block->size_bytes - offset) {
-    throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT,
-                  fmt::format("the {} bytes at {} run past the end of their allocation", size_bytes,
-                              address));
+    throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT,
+                      fmt::format("the {} bytes at {} run past the end of their allocation",
+                                  size_bytes, address));
   }
   return block->pool->host_accessible()
              ? Buffer{}

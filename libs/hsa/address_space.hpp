@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <ringlane/buffer.hpp>
 #include <vector>
 
@@ -21,6 +22,14 @@ constexpr std::size_t round_up(std::size_t size, std::size_t multiple) {
 /// HSA's bare addresses, and the Buffers behind them. Thread-safe.
 class AddressSpace {
  public:
+  /// An allocation, or a range that is locked.
+  struct Range {
+    const Pool* pool = nullptr;  ///< Null for locked memory.
+    void* start = nullptr;
+    std::size_t size_bytes = 0;
+    void* user_data = nullptr;
+  };
+
   void* allocate(const Pool& pool, std::size_t size_bytes);
   /// Refuses what allocate() did not give.
   void free(void* address);
@@ -29,8 +38,15 @@ class AddressSpace {
   void lock(void* address, std::size_t size_bytes);
   void unlock(void* address);
 
-  /// Readies system memory for the agent's kernels, now and from now on.
-  void admit(Agent& agent);
+  /// Pins system memory for the agent's kernels, now and from now on.
+  void share_with(Agent& agent);
+
+  /// The range that holds `address`, if any.
+  [[nodiscard]] std::optional<Range> range_at(const void* address) const;
+  /// Refuses an address that starts no range.
+  void set_user_data(const void* start, void* user_data);
+  /// The agent's memory, less what was allocated from its pools.
+  [[nodiscard]] std::size_t available_bytes(const Agent& agent) const;
 
   /// The pool that `address` was allocated from, or null.
   [[nodiscard]] const Pool* pool_of(const void* address) const;
@@ -52,7 +68,7 @@ class AddressSpace {
 
   /// Held while pinning, which can take long, so that lookups need not wait for it.
   std::mutex pinning_;
-  std::vector<Agent*> pinners_;  // The admitted agents that see only pinned memory.
+  std::vector<Agent*> pinning_agents_;  // Those that have had a queue, and see only pinned memory.
 
   mutable std::mutex mutex_;  // Guards the two below. Taken after pinning_.
   std::map<std::uintptr_t, BlockPtr> allocated_;

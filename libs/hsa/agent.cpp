@@ -8,13 +8,14 @@
 #include <array>
 #include <thread>
 
+#include "hsa/attributes.hpp"
 #include "hsa/runtime.hpp"
 #include "hsa/ticks.hpp"
 
 namespace ringlane::hsa {
 namespace {
 
-/// Each takes two of a device's 2,047 lanes, or more while packets overlap.
+/// Only advice: each queue costs a host thread, and more than this still work.
 constexpr std::uint32_t kMaxQueues = 256;
 
 DeviceInfo describe_host() {
@@ -113,6 +114,19 @@ void describe_agent(Runtime& runtime, Agent& agent, int attribute, void* value) 
       return put<hsa_amd_clock_counters_t>(value, read_counters(agent));
     case HSA_AMD_AGENT_INFO_HDP_FLUSH:
       return put<hsa_amd_hdp_flush_t>(value, {});
+    case kAgentMemoryAvailable:
+      return put<std::uint64_t>(value, runtime.memory.available_bytes(agent));
+    case kAgentTimestampFrequency:
+      return put<std::uint64_t>(value, kTicksPerSecond);
+    case kAgentNearestCpu:
+      return put<hsa_agent_t>(value, {handle_of(&runtime.agents.front())});
+    case kAgentXccCount:  // Programs divide the compute units by it.
+      return put<std::uint32_t>(value, 1);
+    case kAgentMemoryProperties:  // Flags, of which none is set.
+    case kAgentAqlExtensions:
+    case kAgentScratchLimitMax:
+    case kAgentScratchLimitCurrent:
+      return put<std::uint64_t>(value, 0);
     // Facts of AMD's hardware, or ones that ringlane does not know.
     case HSA_AMD_AGENT_INFO_CHIP_ID:
     case HSA_AMD_AGENT_INFO_CACHELINE_SIZE:
@@ -128,9 +142,16 @@ void describe_agent(Runtime& runtime, Agent& agent, int attribute, void* value) 
     case HSA_AMD_AGENT_INFO_DOMAIN:
     case HSA_AMD_AGENT_INFO_ASIC_REVISION:
     case HSA_AMD_AGENT_INFO_COOPERATIVE_COMPUTE_UNIT_COUNT:
+    case kAgentAsicFamily:
+    case kAgentMicrocodeVersion:
+    case kAgentSdmaMicrocodeVersion:
+    case kAgentSdmaEngines:
+    case kAgentSdmaXgmiEngines:
+    case kAgentIommuSupport:
+    case kAgentDriverUid:
       return put<std::uint32_t>(value, 0);
     default:
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
 }
 
@@ -162,7 +183,8 @@ Agent::Agent(std::uint32_t node, DeviceInfo info, std::optional<Device> device)
 const Device& Agent::device() {
   const std::scoped_lock lock(opening_);
   if (!device_) {
-    device_ = Device::open(info_.id);
+    // Opening the best device by default warns if that is the CPU beside an unusable GPU.
+    device_ = node_ == 1 ? Device::open() : Device::open(info_.id);
   }
   return *device_;
 }

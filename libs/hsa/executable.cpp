@@ -1,7 +1,6 @@
 // Code object readers, executables and their symbols.
 #include "hsa/executable.hpp"
 
-#include <elf.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -32,30 +31,22 @@ std::string read_whole(int file) {
   return bytes;
 }
 
-/// Whether it starts as a ringlane image, an ELF file, a fatbin or one of clang's bundles does.
-bool is_compiled(std::string_view code) {
-  return code.starts_with("\x89RNGLANE") || code.starts_with(ELFMAG) ||
-         code.starts_with("\x50\xED\x55\xBA") || code.starts_with("__CLANG_OFFLOAD_BUNDLE__");
-}
-
-Program load_program(Agent& agent, std::string_view code) {
+std::vector<compat::KernelPtr> load_kernels(Agent& agent, std::string_view code) {
   constexpr hsa_status_t kIncompatible = HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS;
   const DeviceInfo& info = agent.info();
   if (agent.is_host()) {
-    throw Refusal(kIncompatible, "the CPU agent runs no kernels; load them for a kernel agent");
+    throw StatusError(kIncompatible, "the CPU agent runs no kernels; load them for a kernel agent");
   }
   const Device& device = agent.device();
-  const bool compiled = is_compiled(code);
   try {
-    // A string literal's size counts its terminator.
-    return compiled ? device.load(code)
-                    : device.compile(code.substr(0, code.find_last_not_of('\0') + 1),
-                                     {.name = info.capabilities.cuda_source ? "code-object.cu"
-                                                                            : "code-object.cl"});
+    return compat::load_code_object(
+        device, code, info.capabilities.cuda_source ? "code-object.cu" : "code-object.cl");
   } catch (const Error& error) {
     if (error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::unsupported ||
         error.code() == ErrorCode::compile_failed) {
-      throw Refusal(compiled ? kIncompatible : HSA_STATUS_ERROR_INVALID_CODE_OBJECT, error.what());
+      throw StatusError(
+          compat::is_compiled(code) ? kIncompatible : HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
+          error.what());
     }
     throw;
   }
@@ -64,11 +55,11 @@ Program load_program(Agent& agent, std::string_view code) {
 /// By the name in the binary, else by that in the source if no overload shares it. Null if none.
 SymbolPtr find_symbol(std::vector<SymbolPtr> symbols, std::string_view name, const Agent* agent) {
   std::erase_if(symbols, [&](const SymbolPtr& symbol) {
-    const KernelInfo& info = symbol->kernel.info();
+    const KernelInfo& info = symbol->kernel->info();
     return &symbol->agent != agent || (info.symbol != name && info.name != name);
   });
   for (const SymbolPtr& symbol : symbols) {
-    if (symbol->kernel.info().symbol == name || symbols.size() == 1) {
+    if (symbol->kernel->info().symbol == name || symbols.size() == 1) {
       return symbol;
     }
   }
@@ -83,7 +74,7 @@ std::vector<SymbolPtr> symbols_of(Runtime& runtime, hsa_executable_t handle) {
 }
 
 void describe_symbol(const Symbol& symbol, hsa_executable_symbol_info_t attribute, void* value) {
-  const KernelInfo& info = symbol.kernel.info();
+  const KernelInfo& info = symbol.kernel->info();
   switch (attribute) {
     case HSA_EXECUTABLE_SYMBOL_INFO_TYPE:
       return put<hsa_symbol_kind_t>(value, HSA_SYMBOL_KIND_KERNEL);
@@ -103,7 +94,8 @@ void describe_symbol(const Symbol& symbol, hsa_executable_symbol_info_t attribut
     case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT:
       return put<std::uint64_t>(value, symbol.frozen.load() ? handle_of(&symbol) : 0);
     case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE:
-      return put<std::uint32_t>(value, round_up(symbol.argument_bytes, kKernargAlignment));
+      return put<std::uint32_t>(value,
+                                round_up(symbol.kernel->argument_bytes(), kKernargAlignment));
     case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_ALIGNMENT:
       return put<std::uint32_t>(value, kKernargAlignment);
     case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE:
@@ -111,11 +103,11 @@ void describe_symbol(const Symbol& symbol, hsa_executable_symbol_info_t attribut
     case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_DYNAMIC_CALLSTACK:
       return put<bool>(value, false);
     case HSA_EXECUTABLE_SYMBOL_INFO_MODULE_NAME_LENGTH:
-    case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_PRIVATE_SEGMENT_SIZE:  // The device sees to stacks.
+    case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_PRIVATE_SEGMENT_SIZE:  // The device sizes stacks itself.
     case HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_CALL_CONVENTION:
       return put<std::uint32_t>(value, 0);
     default:
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
 }
 
@@ -132,12 +124,6 @@ void create_executable(Runtime& runtime, hsa_profile_t profile,
 }
 
 }  // namespace
-
-Symbol::Symbol(Agent& owner, Kernel loaded) : agent(owner), kernel(std::move(loaded)) {
-  for (const Parameter& parameter : kernel.info().parameters) {
-    argument_bytes = std::max(argument_bytes, parameter.offset_bytes + parameter.size_bytes);
-  }
-}
 
 extern "C" {
 
@@ -202,19 +188,19 @@ hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t executable, 
     const std::scoped_lock lock(target->mutex);
     require(!target->frozen, HSA_STATUS_ERROR_FROZEN_EXECUTABLE);
     if (target->rounding == HSA_DEFAULT_FLOAT_ROUNDING_MODE_ZERO) {
-      throw Refusal(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
-                    "kernels round to nearest; create the executable with that mode");
+      throw StatusError(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
+                        "kernels round to nearest; create the executable with that mode");
     }
 
-    const std::vector<Kernel> kernels = load_program(owner, *code).kernels();
-    for (const Kernel& kernel : kernels) {
-      if (find_symbol(target->symbols, kernel.info().symbol, &owner)) {
-        throw Refusal(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
-                      fmt::format("the executable already has a kernel '{}' for {}",
-                                  kernel.info().symbol, owner.info().id));
+    const std::vector<compat::KernelPtr> kernels = load_kernels(owner, *code);
+    for (const compat::KernelPtr& kernel : kernels) {
+      if (find_symbol(target->symbols, kernel->info().symbol, &owner)) {
+        throw StatusError(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
+                          fmt::format("the executable already has a kernel '{}' for {}",
+                                      kernel->info().symbol, owner.info().id));
       }
     }
-    for (const Kernel& kernel : kernels) {
+    for (const compat::KernelPtr& kernel : kernels) {
       runtime.symbols.add(target->symbols.emplace_back(std::make_shared<Symbol>(owner, kernel)));
     }
     if (loaded_code_object != nullptr) {
@@ -250,7 +236,7 @@ hsa_status_t hsa_executable_get_info(hsa_executable_t executable, hsa_executable
       case HSA_EXECUTABLE_INFO_DEFAULT_FLOAT_ROUNDING_MODE:
         return put<hsa_default_float_rounding_mode_t>(value, target->rounding);
       default:
-        throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+        throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
     }
   });
 }

@@ -3,20 +3,19 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <ringlane/program.hpp>
 #include <vector>
 
+#include "compat/code_object.hpp"
 #include "hsa/agent.hpp"
 
 namespace ringlane::hsa {
 
 /// A kernel of an executable. Its handle is also its kernel object.
 struct Symbol {
-  Symbol(Agent& owner, Kernel loaded);
+  Symbol(Agent& owner, compat::KernelPtr loaded) : agent(owner), kernel(std::move(loaded)) {}
 
   Agent& agent;
-  Kernel kernel;
-  std::size_t argument_bytes = 0;    ///< To the end of the last argument.
+  compat::KernelPtr kernel;
   std::atomic<bool> frozen = false;  ///< Set with its executable's, and read by any thread.
 };
 

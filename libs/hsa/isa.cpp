@@ -34,10 +34,11 @@ void describe_isa(const Agent& agent, hsa_isa_info_t attribute, void* value) {
   const auto width = static_cast<std::uint16_t>(std::min(max_block, kMaxBlockWidth));
   const auto depth = static_cast<std::uint16_t>(std::min(max_block, kMaxBlockDepth));
   switch (attribute) {
+    // hsa.h leaves the terminator out, but ROCr counts and writes it, and programs rely on that.
     case HSA_ISA_INFO_NAME_LENGTH:
-      return put<std::uint32_t>(value, agent.isa_name().size());
+      return put<std::uint32_t>(value, agent.isa_name().size() + 1);
     case HSA_ISA_INFO_NAME:
-      agent.isa_name().copy(static_cast<char*>(value), std::string::npos);
+      std::memcpy(value, agent.isa_name().c_str(), agent.isa_name().size() + 1);
       return;
     case HSA_ISA_INFO_CALL_CONVENTION_COUNT:
       return put<std::uint32_t>(value, 1);
@@ -65,7 +66,7 @@ void describe_isa(const Agent& agent, hsa_isa_info_t attribute, void* value) {
     case HSA_ISA_INFO_FBARRIER_MAX_SIZE:
       return put<std::uint32_t>(value, kLeastFbarriers);
     default:
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
 }
 

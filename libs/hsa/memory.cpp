@@ -1,9 +1,37 @@
 // What the API does with memory once it is allocated.
+#include <algorithm>
 #include <span>
 
 #include "hsa/runtime.hpp"
 
 namespace ringlane::hsa {
+namespace {
+
+hsa_amd_pointer_info_t describe_range(const Runtime& runtime, const AddressSpace::Range& range) {
+  const Pool& pool = range.pool != nullptr ? *range.pool : runtime.agents.front().pools().front();
+  hsa_amd_pointer_info_t info{};
+  info.type = range.pool != nullptr ? HSA_EXT_POINTER_TYPE_HSA : HSA_EXT_POINTER_TYPE_LOCKED;
+  info.agentBaseAddress = range.start;
+  info.hostBaseAddress = pool.host_accessible() ? range.start : nullptr;
+  info.sizeInBytes = range.size_bytes;
+  info.userData = range.user_data;
+  info.agentOwner = {handle_of(pool.owner)};
+  info.global_flags = pool.flags;
+  return info;
+}
+
+std::vector<hsa_agent_t> agents_that_reach(const Runtime& runtime,
+                                           const AddressSpace::Range& range) {
+  std::vector<hsa_agent_t> agents;
+  for (const Agent& agent : runtime.agents) {
+    if (range.pool == nullptr || range.pool->accessible_from(agent)) {
+      agents.push_back({handle_of(&agent)});
+    }
+  }
+  return agents;
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -107,6 +135,33 @@ hsa_status_t hsa_amd_memory_lock(void* host_ptr, size_t size, hsa_agent_t* agent
 
 hsa_status_t hsa_amd_memory_unlock(void* host_ptr) {
   return with_runtime([&](Runtime& runtime) { runtime.memory.unlock(host_ptr); });
+}
+
+hsa_status_t hsa_amd_pointer_info(const void* ptr, hsa_amd_pointer_info_t* info,
+                                  void* (*alloc)(size_t), uint32_t* num_agents_accessible,
+                                  hsa_agent_t** accessible) {
+  return with_runtime([&](Runtime& runtime) {
+    require(ptr != nullptr && info != nullptr && info->size >= sizeof info->size);
+    const auto range = runtime.memory.range_at(ptr);
+    hsa_amd_pointer_info_t answer =
+        range ? describe_range(runtime, *range) : hsa_amd_pointer_info_t{};
+    // The caller's struct may be of an older or a newer version.
+    answer.size = std::min<std::uint32_t>(info->size, sizeof answer);
+    std::memcpy(info, &answer, answer.size);
+
+    if (alloc != nullptr && num_agents_accessible != nullptr && accessible != nullptr) {
+      const auto agents = range ? agents_that_reach(runtime, *range) : std::vector<hsa_agent_t>{};
+      *accessible =
+          range ? static_cast<hsa_agent_t*>(alloc(std::span(agents).size_bytes())) : nullptr;
+      require(!range || *accessible != nullptr, HSA_STATUS_ERROR_OUT_OF_RESOURCES);
+      std::ranges::copy(agents, *accessible);
+      *num_agents_accessible = agents.size();
+    }
+  });
+}
+
+hsa_status_t hsa_amd_pointer_info_set_userdata(const void* ptr, void* userdata) {
+  return with_runtime([&](Runtime& runtime) { runtime.memory.set_user_data(ptr, userdata); });
 }
 
 }  // extern "C"

@@ -1,6 +1,7 @@
 // Regions and AMD's memory pools, which are two views of the same Pools.
 #include <algorithm>
 
+#include "hsa/attributes.hpp"
 #include "hsa/runtime.hpp"
 
 namespace ringlane::hsa {
@@ -23,7 +24,7 @@ void describe_pool(const Pool& pool, int attribute, void* value) {
     case HSA_REGION_INFO_RUNTIME_ALLOC_ALIGNMENT:
       return put<std::size_t>(value, pool.allocates() ? kGranuleBytes : 0);
     default:
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
 }
 
@@ -101,7 +102,11 @@ hsa_status_t hsa_amd_memory_pool_get_info(hsa_amd_memory_pool_t memory_pool,
   return with_runtime([&](Runtime& runtime) {
     const Pool& pool = runtime.pool(memory_pool.handle, kInvalidPool);
     require(value != nullptr);
-    switch (attribute) {
+    switch (static_cast<int>(attribute)) {
+      case kPoolLocation:  // 0 for the CPU, and 1 for a GPU.
+        return put<std::uint32_t>(value, pool.owner->is_host() ? 0 : 1);
+      case kPoolRecommendedGranule:
+        return describe_pool(pool, HSA_REGION_INFO_RUNTIME_ALLOC_GRANULE, value);
       case HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL:
         return put<bool>(value, std::ranges::all_of(runtime.agents, [&](const Agent& agent) {
                            return pool.accessible_from(agent);

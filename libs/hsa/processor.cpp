@@ -11,9 +11,9 @@
 namespace ringlane::hsa {
 namespace {
 
-/// How long a packet that another's doorbell may have meant waits for its own, before its header is
-/// trusted. Far longer than a thread is descheduled for in the middle of a copy.
-constexpr std::chrono::seconds kDoorbellPatience{1};
+/// After a doorbell for a later packet, how long a packet waits for its own doorbell before its
+/// header is trusted. A thread is never descheduled for this long in the middle of a copy.
+constexpr std::chrono::seconds kDoorbellTimeout{1};
 
 unsigned field(std::uint16_t header, unsigned offset, unsigned width) {
   return (header >> offset) & ((1U << width) - 1);
@@ -58,7 +58,7 @@ bool Processor::await(Ready ready, std::span<const SignalPtr> signals, Deadline 
   const auto poll = [&] {
     launcher_.retire();
     if (!failed_ && launcher_.failure() != HSA_STATUS_SUCCESS) {
-      throw Refusal(launcher_.failure());
+      throw StatusError(launcher_.failure());
     }
     if (queue_->thread.stopping()) {
       throw Stopped{};
@@ -68,12 +68,12 @@ bool Processor::await(Ready ready, std::span<const SignalPtr> signals, Deadline 
   if (spin_until(poll, kUsualSpin)) {
     return true;
   }
-  std::vector<Topic> topics{&queue_->doorbell, &queue_->thread, &launcher_};
+  std::vector<WaitKey> keys{&queue_->doorbell, &queue_->thread, &launcher_};
   for (const SignalPtr& signal : signals) {
-    topics.push_back(signal.get());
+    keys.push_back(signal.get());
   }
-  launcher_.announce_ends();
-  return Sleeper(topics).sleep_until(poll, deadline);
+  launcher_.notify_on_completion();
+  return Sleeper(keys).sleep_until(poll, deadline);
 }
 
 void Processor::run() {
@@ -86,7 +86,7 @@ void Processor::run() {
       fail(report(error));
     }
   } catch (const Stopped&) {
-    launcher_.abandon();
+    launcher_.cancel_all();
   }
 }
 
@@ -101,13 +101,13 @@ Packet Processor::fetch() {
   Deadline overdue = kNoDeadline;
   while (index_ >= progress_.rung || !is_written()) {
     if (index_ < progress_.passed && overdue == kNoDeadline) {
-      overdue = Clock::now() + kDoorbellPatience;
+      overdue = Clock::now() + kDoorbellTimeout;
     }
     await([&] { return reservations.rings() != progress_.rings; }, {}, overdue);
     if (overdue != kNoDeadline && Clock::now() >= overdue) {
       overdue = kNoDeadline;
       if (is_written()) {
-        reservations.concede(index_);
+        reservations.assume_rung(index_);
       }
     }
     progress_ = reservations.progress();
@@ -171,7 +171,7 @@ void Processor::dispatch_kernel(const Packet& packet, SignalPtr completion) {
   }
   const bool barrier = has_barrier_bit(packet);
   const bool profiled = queue_->profiled.load();
-  await([&] { return launcher_.admits(barrier, profiled); });
+  await([&] { return launcher_.can_launch(barrier, profiled); });
   launcher_.launch(dispatch, *symbol, barrier, profiled, std::move(completion));
 }
 
@@ -222,8 +222,8 @@ SignalPtr Processor::signal_of(hsa_signal_t handle) const {
 }
 
 void Processor::refuse(const std::string& why, hsa_status_t status) const {
-  throw Refusal(status, fmt::format("queue {} of {}, packet {}: {}", queue_->id, agent_.info().id,
-                                    index_, why));
+  throw StatusError(status, fmt::format("queue {} of {}, packet {}: {}", queue_->id,
+                                        agent_.info().id, index_, why));
 }
 
 }  // namespace ringlane::hsa

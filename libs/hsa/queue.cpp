@@ -45,7 +45,7 @@ hsa_status_t hsa_queue_create(hsa_agent_t agent, uint32_t size, hsa_queue_type32
     require(queue != nullptr && std::has_single_bit(size) && size <= kMaxQueuePackets);
     require(type <= HSA_QUEUE_TYPE_COOPERATIVE);
     require(type != HSA_QUEUE_TYPE_COOPERATIVE, HSA_STATUS_ERROR_INVALID_QUEUE_CREATION);
-    runtime.memory.admit(owner);
+    runtime.memory.share_with(owner);
 
     const auto made = std::make_shared<AqlQueue>(
         std::max(size, kMinQueuePackets), type,
@@ -53,7 +53,8 @@ hsa_status_t hsa_queue_create(hsa_agent_t agent, uint32_t size, hsa_queue_type32
         false);
     made->callback = callback;
     made->callback_data = data;
-    made->thread.start([processor = std::make_shared<Processor>(runtime.shared_from_this(), owner,
+    made->thread.start("HSA queue",
+                       [processor = std::make_shared<Processor>(runtime.shared_from_this(), owner,
                                                                 made)] { processor->run(); });
     runtime.queues.add(made);
     *queue = made.get();

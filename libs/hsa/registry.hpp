@@ -30,7 +30,9 @@ class Registry {
 
   std::shared_ptr<T> at(std::uint64_t handle) const {
     std::shared_ptr<T> object = find(handle);
-    require(object != nullptr, kInvalid);
+    if (!object) {
+      throw StatusError(kInvalid);
+    }
     return object;
   }
 

@@ -43,7 +43,7 @@ void Reservations::ring(std::uint64_t value) {
   ++rings_;
 }
 
-void Reservations::concede(std::uint64_t index) {
+void Reservations::assume_rung(std::uint64_t index) {
   const std::scoped_lock lock(mutex_);
   if (!unrung_.empty() && unrung_.front().first <= index) {
     unrung_.front().first = std::max(unrung_.front().first, passed_);

@@ -11,14 +11,14 @@ namespace ringlane::hsa {
 /// A queue's write index, and which of the packets before it have had their doorbell.
 ///
 /// A program may copy a packet header first, so a valid header does not prove it whole. Nor does a
-/// later packet's doorbell, which another thread may have rung. A doorbell therefore speaks only
-/// for the packets that its own thread reserved. Thread-safe.
+/// later packet's doorbell, which another thread may have rung. A doorbell therefore covers only
+/// the packets that its own thread reserved. Thread-safe.
 class Reservations {
  public:
   struct Progress {
     std::uint64_t rings = 0;
     std::uint64_t rung = 0;    ///< Every packet before this one has had its doorbell.
-    std::uint64_t passed = 0;  ///< Every packet before this one may have had all that it will get.
+    std::uint64_t passed = 0;  ///< No packet before this one is sure to get a doorbell of its own.
   };
 
   /// The doorbell of a soft queue is an ordinary signal, so there is nothing to track.
@@ -35,10 +35,10 @@ class Reservations {
     return before;
   }
 
-  /// The caller then announces the doorbell.
+  /// The caller then notifies the doorbell's waiters.
   void ring(std::uint64_t value);
   /// Stops awaiting the doorbell of the reservation that holds `index`, the first packet not read.
-  void concede(std::uint64_t index);
+  void assume_rung(std::uint64_t index);
 
   /// Cheap to poll.
   [[nodiscard]] std::uint64_t rings() const { return rings_.load(); }

@@ -61,7 +61,7 @@ const Pool& Runtime::pool(std::uint64_t handle, hsa_status_t otherwise) const {
       }
     }
   }
-  throw Refusal(otherwise);
+  throw StatusError(otherwise);
 }
 
 hsa_isa_t Runtime::isa_named(std::string_view name) const {

@@ -38,9 +38,9 @@ struct Runtime : std::enable_shared_from_this<Runtime> {
   Registry<Executable, HSA_STATUS_ERROR_INVALID_EXECUTABLE> executables;
   Registry<Symbol, HSA_STATUS_ERROR_INVALID_EXECUTABLE_SYMBOL> symbols;
   Registry<AqlQueue, HSA_STATUS_ERROR_INVALID_QUEUE> queues;
-  std::shared_ptr<Watcher> handlers = std::make_shared<Watcher>();
+  std::shared_ptr<Watcher> handlers = std::make_shared<Watcher>("HSA handlers");
   /// Apart from the handlers, which may wait for a copy.
-  std::shared_ptr<Watcher> copier = std::make_shared<Watcher>();
+  std::shared_ptr<Watcher> copier = std::make_shared<Watcher>("HSA copies");
 };
 
 /// The body of a function of the API. `body` returns a status, or nothing for success.
@@ -63,6 +63,6 @@ hsa_status_t with_runtime(Body body) {
 }
 
 /// Answers an attribute of the system, or refuses it.
-void describe_system(hsa_system_info_t attribute, void* value);
+void describe_system(int attribute, void* value);
 
 }  // namespace ringlane::hsa

@@ -20,7 +20,7 @@ template <class Operation>
 auto change(hsa_signal_t signal, Operation operation) {
   SignalCell* cell = &cell_of(signal);
   const Value before = operation(cell->value);
-  announce(cell);
+  notify(cell);
   return before;
 }
 
@@ -65,11 +65,11 @@ std::optional<std::uint32_t> wait_any(std::span<const hsa_signal_t> signals,
   const Clock::duration spin = state == HSA_WAIT_STATE_ACTIVE ? kActiveSpin : kUsualSpin;
   const Deadline deadline = deadline_after(timeout_ticks);
   if (!spin_until(ready, std::min(spin, deadline - Clock::now()))) {
-    std::vector<Topic> topics;
+    std::vector<WaitKey> keys;
     for (const hsa_signal_t signal : signals) {
-      topics.push_back(&cell_of(signal));
+      keys.push_back(&cell_of(signal));
     }
-    Sleeper(topics).sleep_until(ready, deadline);
+    Sleeper(keys).sleep_until(ready, deadline);
   }
   return met;
 }
@@ -103,7 +103,7 @@ bool holds(Value value, hsa_signal_condition_t condition, Value other) {
 void complete(const SignalPtr& signal) {
   if (signal) {
     --signal->value;
-    announce(signal.get());
+    notify(signal.get());
   }
 }
 
@@ -118,7 +118,7 @@ void complete(const SignalPtr& signal, std::uint64_t start_ticks, std::uint64_t 
 void complete_with_error(const SignalPtr& signal) {
   if (signal) {
     signal->value.store(-1);
-    announce(signal.get());
+    notify(signal.get());
   }
 }
 
@@ -131,8 +131,8 @@ hsa_status_t hsa_amd_signal_create(Value initial_value, uint32_t num_consumers,
     require(signal != nullptr && (num_consumers == 0 || consumers != nullptr));
     require(are_distinct(std::span{consumers, num_consumers}));
     if ((attributes & HSA_AMD_SIGNAL_IPC) != 0) {
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT,
-                    "signals cannot be shared between processes");
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT,
+                        "signals cannot be shared between processes");
     }
     signal->handle = runtime.signals.add(std::make_shared<SignalCell>(initial_value));
   });
@@ -148,7 +148,7 @@ hsa_status_t hsa_signal_destroy(hsa_signal_t signal) {
     require(signal.handle != 0);
     const SignalPtr cell = runtime.signals.remove(signal.handle);
     cell->destroyed.store(true);
-    announce(cell.get());
+    notify(cell.get());
   });
 }
 
@@ -169,7 +169,7 @@ DEFINE_LOADS(scacquire)
 void hsa_signal_store_relaxed(hsa_signal_t signal, Value value) { store(signal, value); }
 void hsa_signal_store_release(hsa_signal_t signal, Value value) { store(signal, value); }
 void hsa_signal_store_screlease(hsa_signal_t signal, Value value) { store(signal, value); }
-// Announcing is free while nobody sleeps, and a waiter left asleep is a hang.
+// Notifying is free while nobody sleeps, and a waiter left asleep is a hang.
 void hsa_signal_silent_store_relaxed(hsa_signal_t signal, Value value) { store(signal, value); }
 void hsa_signal_silent_store_screlease(hsa_signal_t signal, Value value) { store(signal, value); }
 

@@ -16,7 +16,7 @@ class Reservations;
 struct alignas(64) SignalCell {
   explicit SignalCell(hsa_signal_value_t initial) : value(initial) {}
 
-  /// Any thread writes it, sequentially consistent whatever order it asked for, and then announces
+  /// Any thread writes it, sequentially consistent whatever order it asked for, and then notifies
   /// this cell: no weaker order keeps a sleeper from missing the change.
   std::atomic<hsa_signal_value_t> value;
   /// Of the last profiled packet. Relaxed: completing it changes `value` afterwards.

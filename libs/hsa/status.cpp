@@ -82,7 +82,7 @@ hsa_status_t report(const std::exception& error) {
   if (*error.what() != '\0') {
     std::fprintf(stderr, "ringlane-hsa: %s\n", error.what());
   }
-  if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) {
+  if (const auto* refusal = dynamic_cast<const StatusError*>(&error)) {
     return refusal->status;
   }
   const auto* failure = dynamic_cast<const Error*>(&error);

@@ -11,9 +11,9 @@
 
 namespace ringlane::hsa {
 
-/// `why` is for what the status alone would leave a mystery.
-struct Refusal : std::runtime_error {
-  explicit Refusal(hsa_status_t code, const std::string& why = {})
+/// `why` is printed, for errors that the status alone does not explain.
+struct StatusError : std::runtime_error {
+  explicit StatusError(hsa_status_t code, const std::string& why = {})
       : std::runtime_error(why), status(code) {}
 
   hsa_status_t status;
@@ -21,7 +21,7 @@ struct Refusal : std::runtime_error {
 
 inline void require(bool condition, hsa_status_t otherwise = HSA_STATUS_ERROR_INVALID_ARGUMENT) {
   if (!condition) {
-    throw Refusal(otherwise);
+    throw StatusError(otherwise);
   }
 }
 

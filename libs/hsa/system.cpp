@@ -1,6 +1,7 @@
 // The system's attributes and extensions.
 #include <array>
 
+#include "hsa/attributes.hpp"
 #include "hsa/runtime.hpp"
 #include "hsa/ticks.hpp"
 
@@ -27,7 +28,7 @@ const char* extension_name(std::uint16_t extension) {
     case HSA_EXTENSION_AMD_AQLPROFILE:
       return "HSA_EXTENSION_AMD_AQLPROFILE";
     default:
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
 }
 
@@ -46,7 +47,7 @@ void put_major_support(std::uint16_t extension, std::uint16_t major, std::uint16
 
 }  // namespace
 
-void describe_system(hsa_system_info_t attribute, void* value) {
+void describe_system(int attribute, void* value) {
   require(value != nullptr);
   switch (attribute) {
     case HSA_SYSTEM_INFO_VERSION_MAJOR:
@@ -73,9 +74,17 @@ void describe_system(hsa_system_info_t attribute, void* value) {
     }
     case HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED:
     case HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT:
+    case kSystemMwaitxEnabled:
+    case kSystemDmaBufSupported:
+    case kSystemVirtualMemorySupported:
+    case kSystemXnackEnabled:
       return put<bool>(value, false);
+    case kSystemExtensionVersionMajor:  // 1.0, which promises none of the later functions.
+      return put<std::uint16_t>(value, 1);
+    case kSystemExtensionVersionMinor:
+      return put<std::uint16_t>(value, 0);
     default:
-      throw Refusal(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+      throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 hsa_status_t unsupported(const char* function) {
   return with_runtime([&](Runtime&) -> hsa_status_t {
-    throw Refusal(HSA_STATUS_ERROR, std::string(function) + " is not offered; see docs/hsa.md");
+    throw StatusError(HSA_STATUS_ERROR, std::string(function) + " is not offered; see docs/hsa.md");
   });
 }
 

@@ -1,4 +1,5 @@
-// How the layer's threads wait: they spin briefly, then sleep until one of several topics has news.
+// How the layer's threads wait: they spin briefly, then sleep until one of several keys is
+// notified. The waits of src/base/wait.hpp take one word, and HSA waits for any of many signals.
 #pragma once
 
 #include <atomic>
@@ -7,6 +8,7 @@
 #include <functional>
 #include <mutex>
 #include <span>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -19,18 +21,18 @@ inline constexpr Deadline kNoDeadline = Deadline::max();
 /// Spin about twice as long as a sleep and a wake-up would cost.
 inline constexpr std::chrono::microseconds kUsualSpin{100};
 
-/// The address of whatever changes. It is never followed, so whoever makes a change may announce it
-/// after a waiter has seen it and destroyed the object.
-using Topic = const void*;
+/// The address of whatever changes. It is never dereferenced, so whoever makes a change may notify
+/// it after a waiter has seen it and destroyed the object.
+using WaitKey = const void*;
 
-/// Call it after a sequentially consistent change, which then either the sleeper's check sees, or
-/// this sees the sleeper.
-void announce(Topic topic);
+/// Wakes the key's sleepers. Call it after a sequentially consistent change: then either a
+/// sleeper's check sees the change, or this call sees the sleeper.
+void notify(WaitKey key);
 
-/// Listens to its topics for as long as it lives.
+/// Subscribes to its keys for as long as it lives.
 class Sleeper {
  public:
-  explicit Sleeper(std::span<const Topic> topics);
+  explicit Sleeper(std::span<const WaitKey> keys);
   Sleeper(const Sleeper&) = delete;
   Sleeper& operator=(const Sleeper&) = delete;
   ~Sleeper();
@@ -47,28 +49,28 @@ class Sleeper {
   }
 
  private:
-  friend void announce(Topic topic);
+  friend void notify(WaitKey key);
 
-  /// One topic, in the list of its hash bucket.
+  /// One key, in the list of its hash bucket.
   struct Subscription {
-    Topic topic;
+    WaitKey key;
     Sleeper* sleeper;
     Subscription* next = nullptr;
   };
   struct Bucket;
 
-  static Bucket& bucket_of(Topic topic);
+  static Bucket& bucket_of(WaitKey key);
   bool sleep(Deadline deadline);
   void wake();
 
   std::vector<Subscription> subscriptions_;
   std::mutex mutex_;
   std::condition_variable woken_;
-  bool has_news_ = false;
+  bool notified_ = false;
 };
 
-/// Passes a moment of a spin that has lasted for `elapsed`.
-void relax(Clock::duration elapsed);
+/// One step of a spin that has lasted for `elapsed`.
+void pause_or_yield(Clock::duration elapsed);
 
 /// Returns whether `ready` held within `duration`. It is asked at least once.
 template <class Ready>
@@ -78,7 +80,7 @@ bool spin_until(Ready&& ready, Clock::duration duration) {
   }
   const Deadline start = Clock::now();
   for (Clock::duration elapsed{}; elapsed < duration; elapsed = Clock::now() - start) {
-    relax(elapsed);
+    pause_or_yield(elapsed);
     if (ready()) {
       return true;
     }
@@ -95,13 +97,13 @@ class CallbackThread {
   ~CallbackThread();
 
   /// Does nothing a second time, or after stop(). `body` must keep this object alive.
-  void start(std::function<void()> body);
-  /// Announces this object, and waits for the thread unless that is the caller.
+  void start(std::string_view name, std::function<void()> body);
+  /// Notifies this object's address, and waits for the thread unless that is the caller.
   void stop();
   [[nodiscard]] bool stopping() const { return stopping_.load(); }
 
  private:
-  std::atomic<bool> stopping_ = false;  // Set by stop(), before it announces.
+  std::atomic<bool> stopping_ = false;  // Set by stop(), before it notifies.
   std::once_flag started_;
   std::mutex mutex_;  // Guards thread_.
   std::thread thread_;

@@ -7,12 +7,12 @@ namespace ringlane::hsa {
 
 void Watcher::watch(SignalPtr signal, hsa_signal_condition_t condition, hsa_signal_value_t value,
                     Handler handler) {
-  thread_.start([self = shared_from_this()] { self->run(); });
+  thread_.start(name_, [self = shared_from_this()] { self->run(); });
   {
     const std::scoped_lock lock(mutex_);
-    arrivals_.push_back({std::move(signal), condition, value, std::move(handler)});
+    added_.push_back({std::move(signal), condition, value, std::move(handler)});
   }
-  announce(&thread_);
+  notify(&thread_);
 }
 
 void Watcher::after_zeros(std::vector<SignalPtr> signals, std::function<void()> action) {
@@ -36,29 +36,29 @@ void Watcher::run() {
   while (!thread_.stopping()) {
     {
       const std::scoped_lock lock(mutex_);
-      std::ranges::move(arrivals_, std::back_inserter(watches_));
-      arrivals_.clear();
+      std::ranges::move(added_, std::back_inserter(watches_));
+      added_.clear();
     }
-    std::erase_if(watches_, [this](const Watch& watch) { return !goes_on(watch); });
+    std::erase_if(watches_, [this](const Watch& watch) { return !keep_watching(watch); });
 
-    std::vector<Topic> topics{&thread_};
+    std::vector<WaitKey> keys{&thread_};
     for (const Watch& watch : watches_) {
-      topics.push_back(watch.signal.get());
+      keys.push_back(watch.signal.get());
     }
-    Sleeper(topics).sleep_until([this] { return thread_.stopping() || has_work(); });
+    Sleeper(keys).sleep_until([this] { return thread_.stopping() || has_work(); });
   }
 }
 
 bool Watcher::has_work() {
   const std::scoped_lock lock(mutex_);
-  return !arrivals_.empty() || std::ranges::any_of(watches_, [](const Watch& watch) {
+  return !added_.empty() || std::ranges::any_of(watches_, [](const Watch& watch) {
     return watch.signal->destroyed.load() ||
            holds(watch.signal->value.load(), watch.condition, watch.value);
   });
 }
 
 /// Calls the handler if it is due.
-bool Watcher::goes_on(const Watch& watch) const {
+bool Watcher::keep_watching(const Watch& watch) const {
   // Read first, so that the signal's last value is seen.
   const bool alive = !watch.signal->destroyed.load();
   const hsa_signal_value_t seen = watch.signal->value.load();

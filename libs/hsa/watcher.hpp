@@ -17,6 +17,9 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
   /// Is given the value seen, and returns whether to go on watching.
   using Handler = std::function<bool(hsa_signal_value_t)>;
 
+  /// `name` is the thread's, and must be a literal.
+  explicit Watcher(std::string_view name) : name_(name) {}
+
   void watch(SignalPtr signal, hsa_signal_condition_t condition, hsa_signal_value_t value,
              Handler handler);
   /// Calls `action` once each of `signals` has been seen at 0.
@@ -34,10 +37,11 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
 
   void run();
   bool has_work();
-  bool goes_on(const Watch& watch) const;
+  bool keep_watching(const Watch& watch) const;
 
-  std::mutex mutex_;  // Guards arrivals_. Whoever adds one announces thread_.
-  std::vector<Watch> arrivals_;
+  std::string_view name_;
+  std::mutex mutex_;  // Guards added_. Whoever adds one notifies thread_.
+  std::vector<Watch> added_;
   std::vector<Watch> watches_;  // The thread's own.
   CallbackThread thread_;
 };

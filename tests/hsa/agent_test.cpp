@@ -108,5 +108,29 @@ TEST_P(Agents, NoCounterDecreasesInFiftyClockReads) {
   }
 }
 
+// By their numbers in AMD's later headers.
+TEST_P(Agents, NewerAttributesAreAnsweredInTheirOwnSizes) {
+  using Bytes = std::array<std::uint8_t, 16>;
+  const auto size_of = [](const auto& query) {
+    Bytes bytes{};
+    bytes.fill(0xee);
+    OK(query(bytes.data()));
+    return std::ranges::find_if(bytes.rbegin(), bytes.rend(), [](int byte) { return byte != 0xee; })
+               .base() -
+           bytes.begin();
+  };
+  for (const auto& [key, size] : {std::pair{0x203, 1}, {0x204, 1}, {0x206, 1}, {0x207, 2}}) {
+    const auto attribute = static_cast<hsa_system_info_t>(key);
+    EXPECT_EQ(size_of([&](void* to) { return hsa_system_get_info(attribute, to); }), size) << key;
+  }
+  for (const auto& [key, size] : {std::pair{0xA015, 8}, {0xA108, 4}, {0xA110, 4}, {0xA114, 8}}) {
+    const auto attribute = static_cast<hsa_agent_info_t>(key);
+    EXPECT_EQ(size_of([&](void* to) { return hsa_agent_get_info(agent(), attribute, to); }), size)
+        << key;
+  }
+  constexpr int kNearestCpu = 0xA113;
+  EXPECT_EQ(ask<hsa_agent_t>(hsa_agent_get_info, agent(), kNearestCpu).handle, cpu_agent().handle);
+}
+
 }  // namespace
 }  // namespace ringlane::hsa_test

@@ -74,9 +74,7 @@ class Dispatch : public OnAgent {
   /// Loads the source, unless the test has set `executable_`.
   hsa_executable_symbol_t symbol(const char* name) {
     if (executable_.handle == 0) {
-      executable_ = make_executable();
-      OK(load(executable_, source()));
-      OK(hsa_executable_freeze(executable_, nullptr));
+      use(source());
     }
     const hsa_agent_t owner = agent();
     hsa_executable_symbol_t found{};
@@ -124,6 +122,21 @@ class Dispatch : public OnAgent {
     for (int i = 0; i < n; ++i) {
       ASSERT_EQ(y[i], (2 * xs[i]) + 0.5F) << i;
     }
+  }
+
+  void use(std::string_view code) {
+    executable_ = make_executable();
+    OK(load(executable_, code));
+    OK(hsa_executable_freeze(executable_, nullptr));
+  }
+
+  /// 250 work-items in groups of 100.
+  Packet sum_indices(std::span<unsigned> sums) {
+    struct Arguments {
+      unsigned char first;
+      unsigned* sums;
+    };
+    return packet_of("sum_indices", Arguments{7, sums.data()}, 250, 100);
   }
 
   hsa_executable_t executable_{};
@@ -178,7 +191,7 @@ TEST_P(Dispatch, SymbolsDescribeTheirKernels) {
   };
   OK(hsa_executable_iterate_agent_symbols(executable_, agent(), tally, &count));
   OK(hsa_executable_iterate_agent_symbols(executable_, cpu_agent(), tally, &count));
-  EXPECT_EQ(count, takes_opencl() ? 5 : 7);
+  EXPECT_EQ(count, takes_opencl() ? 7 : 9);
 
   hsa_executable_symbol_t found{};
   REFUSED(hsa_executable_get_symbol(executable_, nullptr, "daxpy", agent(), 0, &found),
@@ -231,6 +244,62 @@ TEST_P(Dispatch, AGridHasThreeDimensions) {
   for (unsigned i = 0; i < out.size(); ++i) {
     EXPECT_EQ(out[i], (100 * (i / 24)) + (10 * (i / 6 % 4 / 2)) + (i % 6 / 3)) << i;
   }
+}
+
+TEST_P(Dispatch, PartialWorkGroupsRunOnlyTheGridsWorkItems) {
+  struct Shape {
+    std::array<std::uint32_t, 3> items;
+    std::array<std::uint16_t, 3> group;
+  };
+  for (const std::string& code : {std::string(source()), image()}) {
+    use(code);
+    for (const auto& [items, group] : {Shape{{3, 1, 1}, {2, 1, 1}}, Shape{{13, 9, 3}, {4, 4, 2}}}) {
+      const std::span<unsigned> cube = shared<unsigned>(4096);
+      Packet packet = packet_of("count_in", cube.data(), items[0], group[0]);
+      packet.setup = 3;
+      packet.grid_size_y = items[1];
+      packet.grid_size_z = items[2];
+      packet.workgroup_size_y = group[1];
+      packet.workgroup_size_z = group[2];
+      ASSERT_TRUE(runs(packet));
+      for (unsigned i = 0; i < cube.size(); ++i) {
+        ASSERT_EQ(cube[i], i % 16 < items[0] && i / 16 % 16 < items[1] && i / 256 < items[2]) << i;
+      }
+    }
+  }
+}
+
+TEST_P(Dispatch, APartialWorkGroupOfCudaSourceKeepsItsPlaceAndItsGroupMemory) {
+  if (takes_opencl()) {
+    GTEST_SKIP() << "needs Capabilities::cuda_source";
+  }
+  const std::span<unsigned> sums = shared<unsigned>(5);
+  ASSERT_TRUE(runs(sum_indices(sums)));
+  EXPECT_EQ(std::vector(sums.begin(), sums.end()),
+            (std::vector<unsigned>{4957, 14957, 11232, 0, 0}));
+}
+
+TEST_P(Dispatch, APartialWorkGroupOfCompiledCodeWithGroupMemoryIsRefused) {
+  use(image());
+  const std::span<unsigned> sums = shared<unsigned>(5);
+  const Packet packet = sum_indices(sums);
+  if (packet.group_segment_size == 0) {
+    GTEST_SKIP() << "needs a device that tells a kernel's group memory";
+  }
+  send(queue(), packet);
+  REFUSED(next_error(), INVALID_PACKET_FORMAT);
+  EXPECT_EQ(sums[0], 0U);
+}
+
+TEST_P(Dispatch, PartialAndWholeWorkGroupsSeeTheSameVariables) {
+  if (takes_opencl()) {
+    GTEST_SKIP() << "needs Capabilities::cuda_source";
+  }
+  use(R"(__device__ unsigned total;
+         extern "C" __global__ void tally(unsigned* out) { atomicMax(out, atomicAdd(&total, 1) + 1); })");
+  unsigned* out = shared<unsigned>().data();
+  ASSERT_TRUE(runs(packet_of("tally", out, 4, 2)) && runs(packet_of("tally", out, 3, 2)));
+  EXPECT_EQ(*out, 7U);
 }
 
 TEST_P(Dispatch, GroupMemoryBeyondTheKernelsOwnIsDynamic) {
@@ -388,7 +457,7 @@ TEST_P(Dispatch, AMalformedPacketRunsNothingAndEarlierOnesEnd) {
     EXPECT_EQ(hsa_signal_load_scacquire(bad.completion_signal), 1);
     return status;
   };
-  REFUSED(error_of([](Packet& bad) { bad.setup = 0; }), INVALID_PACKET_FORMAT);
+  REFUSED(error_of([](Packet& bad) { bad.setup = 0; }), INCOMPATIBLE_ARGUMENTS);
   REFUSED(error_of([](Packet& bad) { bad.workgroup_size_x = 0; }), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.grid_size_y = 2; }), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.grid_size_x = 1U << 31; }), INVALID_PACKET_FORMAT);
@@ -398,7 +467,7 @@ TEST_P(Dispatch, AMalformedPacketRunsNothingAndEarlierOnesEnd) {
   };
   REFUSED(error_of(too_tall), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.grid_size_x = bad.workgroup_size_x = 65'535; }),
-          INVALID_PACKET_FORMAT);
+          INVALID_ARGUMENT);
   REFUSED(error_of([](Packet& bad) { bad.kernarg_address = nullptr; }), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.group_segment_size = UINT32_MAX; }), INVALID_ALLOCATION);
   REFUSED(error_of([](Packet& bad) { bad.kernel_object = 0; }), INVALID_CODE_OBJECT);

@@ -152,5 +152,55 @@ TEST_P(Regions, AnAsynchronousCopyWaitsForAllItsSignals) {
           INVALID_ARGUMENT);
 }
 
+hsa_amd_pointer_info_t pointer_info(const void* pointer, std::vector<u64>* agents = nullptr) {
+  hsa_amd_pointer_info_t info{};
+  info.size = sizeof info;
+  std::uint32_t count = 0;
+  hsa_agent_t* list = nullptr;
+  OK(hsa_amd_pointer_info(pointer, &info, std::malloc, &count, &list));
+  for (std::uint32_t index = 0; agents != nullptr && index < count; ++index) {
+    agents->push_back(list[index].handle);
+  }
+  std::free(list);
+  return info;
+}
+
+TEST_P(Regions, PointerInfoDescribesTheWholeAllocation) {
+  auto* start = static_cast<char*>(on_device(1024));
+  int label = 0;
+  OK(hsa_amd_pointer_info_set_userdata(start, &label));
+  REFUSED(hsa_amd_pointer_info_set_userdata(start + 1, &label), INVALID_ARGUMENT);
+  std::vector<u64> agents;
+  const hsa_amd_pointer_info_t info = pointer_info(start + 1023, &agents);
+  EXPECT_EQ(info.type, HSA_EXT_POINTER_TYPE_HSA);
+  EXPECT_EQ(info.agentBaseAddress, start);
+  EXPECT_EQ(info.hostBaseAddress, GetParam() == "cpu" ? start : nullptr);
+  EXPECT_EQ(info.sizeInBytes, 1024U);
+  EXPECT_EQ(info.userData, &label);
+  EXPECT_EQ(info.agentOwner.handle, agent().handle);
+  EXPECT_EQ(info.global_flags, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED);
+  EXPECT_EQ(std::ranges::count(agents, agent().handle), 1);
+  EXPECT_EQ(std::ranges::count(agents, cpu_agent().handle), GetParam() == "cpu" ? 1 : 0);
+  EXPECT_EQ(pointer_info(shared<int>().data()).agentOwner.handle, cpu_agent().handle);
+}
+
+TEST_P(Regions, PointerInfoTellsLockedMemoryFromUnknown) {
+  Numbers own(100);
+  void* seen = nullptr;
+  OK(hsa_amd_memory_lock(own.data(), 400, nullptr, 0, &seen));
+  EXPECT_EQ(pointer_info(&own[50]).type, HSA_EXT_POINTER_TYPE_LOCKED);
+  EXPECT_EQ(pointer_info(&own[50]).hostBaseAddress, own.data());
+  OK(hsa_amd_memory_unlock(own.data()));
+  EXPECT_EQ(pointer_info(&own[50]).type, HSA_EXT_POINTER_TYPE_UNKNOWN);
+
+  // A program built with an older header has a shorter struct.
+  hsa_amd_pointer_info_t older{};
+  older.size = offsetof(hsa_amd_pointer_info_t, userData);
+  older.userData = &older;
+  OK(hsa_amd_pointer_info(on_device(1), &older, nullptr, nullptr, nullptr));
+  EXPECT_EQ(older.userData, &older);
+  REFUSED(hsa_amd_pointer_info(nullptr, &older, nullptr, nullptr, nullptr), INVALID_ARGUMENT);
+}
+
 }  // namespace
 }  // namespace ringlane::hsa_test

@@ -63,6 +63,8 @@ std::string isa_name_of(hsa_agent_t agent) {
   const auto isa = ask<hsa_isa_t>(hsa_agent_get_info, agent, HSA_AGENT_INFO_ISA);
   std::string name(ask<std::uint32_t>(hsa_isa_get_info_alt, isa, HSA_ISA_INFO_NAME_LENGTH), ' ');
   OK(hsa_isa_get_info_alt(isa, HSA_ISA_INFO_NAME, name.data()));
+  EXPECT_EQ(name.back(), '\0');  // The length counts it.
+  name.pop_back();
   return name;
 }
 

@@ -28,3 +28,20 @@ kernel void mirror(global uint* words, local uint* dynamic) {
   barrier(CLK_LOCAL_MEM_FENCE);
   words[i] = dynamic[63 - i] + fixed[63 - i];
 }
+
+kernel void count_in(global uint* cube) {
+  atomic_inc(&cube[(get_global_id(2) * 16 + get_global_id(1)) * 16 + get_global_id(0)]);
+}
+
+kernel void sum_indices(uchar first, global uint* sums) {
+  local uint sum;
+  if (get_local_id(0) == 0) {
+    sum = first;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  atomic_add(&sum, get_global_id(0));
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (get_local_id(0) == 0) {
+    sums[get_group_id(0)] = sum;
+  }
+}

@@ -38,6 +38,28 @@ __global__ void mirror(unsigned* words) {
   words[threadIdx.x] = dynamic[63 - threadIdx.x] + fixed[63 - threadIdx.x];
 }
 
+/// Each work-item counts itself in a cube with sides of 16.
+__global__ void count_in(unsigned* cube) {
+  const unsigned x = blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned y = blockIdx.y * blockDim.y + threadIdx.y;
+  const unsigned z = blockIdx.z * blockDim.z + threadIdx.z;
+  atomicAdd(&cube[(z * 16 + y) * 16 + x], 1);
+}
+
+/// Each work-group adds up its work-items' indices, in group memory.
+__global__ void __launch_bounds__(256) sum_indices(unsigned char first, unsigned* sums) {
+  __shared__ unsigned sum;
+  if (threadIdx.x == 0) {
+    sum = first;
+  }
+  __syncthreads();
+  atomicAdd(&sum, blockIdx.x * blockDim.x + threadIdx.x);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    sums[blockIdx.x] = sum;
+  }
+}
+
 __global__ void follow(u64** pointer, u64 value) { **pointer = value; }
 
 __global__ void fail() { __trap(); }
