@@ -30,20 +30,16 @@ Kernel compile_guard(const LoadedKernel& loaded, const LoadedKernel::Source& sou
   const KernelInfo& info = loaded.info();
   std::vector<std::size_t> offsets(info.parameters.size());
   std::ranges::transform(info.parameters, offsets.begin(), &Parameter::offset_bytes);
-  const std::string text =
-      fmt::format(R"(#include "ringlane_guard.cuh"
-#include "ringlane_guarded.cuh"
-#pragma pop_macro("__global__")
-#pragma pop_macro("__launch_bounds__")
-extern "C" __global__ void __launch_bounds__({})
-    ringlane_guarded(ringlane_guard::Arguments<{}> arguments) {{
-  ringlane_guard::call<{}>(&{}, arguments);
-}}
-)",
-                  info.max_block, std::max<std::size_t>(loaded.argument_bytes(), 1),
-                  fmt::join(offsets, ", "), info.name);
+  const std::string text = fmt::format(
+      "#include \"ringlane_guard.cuh\"\n"
+      "#include \"ringlane_guarded.cuh\"\n"
+      "__device__ void ringlane_guard::run(Arguments& given) {{ call<{}>(&::{}, given); }}\n",
+      fmt::join(offsets, ", "), info.name);
   const CompileOptions options{
       .name = source.name,
+      .defines = {{"RINGLANE_GUARD_BYTES",
+                   std::to_string(std::max<std::size_t>(loaded.argument_bytes(), 1))},
+                  {"RINGLANE_GUARD_MAX_BLOCK", std::to_string(info.max_block)}},
       .headers = {{"ringlane_guard.cuh", std::string(embedded::compat_guard_cuh())},
                   {"ringlane_guarded.cuh", source.text}}};
   return source.device.compile(text, options).kernel("ringlane_guarded");

@@ -36,7 +36,11 @@ Extents equal_groups(const Extents& items, Extents group) {
 
 }  // namespace
 
-Dispatch::Dispatch(KernelPtr kernel, const Grid& grid) : kernel_(std::move(kernel)) {
+Dispatch::Dispatch(KernelPtr kernel, const Grid& grid)
+    : kernel_(std::move(kernel)), bytes_(kernel_->argument_bytes()) {
+  if (grid.empty()) {
+    return;
+  }
   Extents group{};
   std::ranges::transform(grid.group, grid.items, group.begin(), std::ranges::min);
   if (const Extents equal = equal_groups(grid.items, group); equal != group) {
@@ -52,15 +56,13 @@ Dispatch::Dispatch(KernelPtr kernel, const Grid& grid) : kernel_(std::move(kerne
     group = guard_ != nullptr ? group : equal;
   }
   const auto groups = [&](std::size_t axis) { return (grid.items[axis] - 1) / group[axis] + 1; };
-  launch_ = {.grid = {groups(0), groups(1), groups(2)},
-             .block = {group[0], group[1], group[2]},
-             .shared_bytes = grid.dynamic_shared_bytes,
-             .acquire = grid.acquire,
-             .release = grid.release};
+  launch_ = Launch{.grid = {groups(0), groups(1), groups(2)},
+                   .block = {group[0], group[1], group[2]},
+                   .shared_bytes = grid.dynamic_shared_bytes,
+                   .acquire = grid.acquire,
+                   .release = grid.release};
 
-  if (guard_ == nullptr) {
-    bytes_.resize(kernel_->argument_bytes());
-  } else {
+  if (guard_ != nullptr) {
     header_bytes_ = kGuardHeaderBytes;
     bytes_.resize(guard_->info().parameters.front().size_bytes);
     std::memcpy(bytes_.data(), grid.items.data(), sizeof grid.items);
@@ -86,8 +88,11 @@ std::vector<const void*> Dispatch::pointers() const {
 }
 
 Task Dispatch::submit(const Queue& queue, const TaskOptions& options) const {
+  if (!launch_) {
+    return queue.barrier(options);
+  }
   if (guard_ != nullptr) {
-    return queue.submit(options, *guard_, launch_, Argument::from_bytes(bytes_));
+    return queue.submit(options, *guard_, *launch_, Argument::from_bytes(bytes_));
   }
   const std::vector<Parameter>& parameters = kernel_->info().parameters;
   std::vector<Argument> list;
@@ -102,7 +107,7 @@ Task Dispatch::submit(const Queue& queue, const TaskOptions& options) const {
       list.push_back(Argument::from_bytes(bytes_of(parameter)));
     }
   }
-  return queue.submit(options, kernel_->kernel(), launch_, list);
+  return queue.submit(options, kernel_->kernel(), *launch_, list);
 }
 
 }  // namespace ringlane::compat

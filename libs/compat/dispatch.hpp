@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <ringlane/queue.hpp>
 #include <span>
 #include <vector>
@@ -15,13 +16,15 @@ namespace ringlane::compat {
 
 using Extents = std::array<std::uint32_t, 3>;
 
-/// No extent is 0. The last work-group along an axis may be partial.
+/// The last work-group along an axis may be partial. Only an empty grid may have empty work-groups.
 struct Grid {
   Extents items{1, 1, 1};
   Extents group{1, 1, 1};
   std::size_t dynamic_shared_bytes = 0;
   Fence acquire = Fence::system;
   Fence release = Fence::system;
+
+  [[nodiscard]] bool empty() const { return items[0] == 0 || items[1] == 0 || items[2] == 0; }
 };
 
 class Dispatch {
@@ -47,7 +50,7 @@ class Dispatch {
 
   KernelPtr kernel_;
   const Kernel* guard_ = nullptr;
-  Launch launch_;
+  std::optional<Launch> launch_;  // Empty for an empty grid.
   std::size_t header_bytes_ = 0;  // What a guard takes before the kernel's own arguments.
   std::vector<std::byte> bytes_;
   std::vector<Buffer> buffers_;

@@ -1,6 +1,7 @@
 // Agents and their attributes.
 #include "hsa/agent.hpp"
 
+#include <hsa/hsa_ext_image.h>
 #include <ringlane/hsa/clock_counters.h>
 #include <unistd.h>
 
@@ -127,6 +128,22 @@ void describe_agent(Runtime& runtime, Agent& agent, int attribute, void* value) 
     case kAgentScratchLimitMax:
     case kAgentScratchLimitCurrent:
       return put<std::uint64_t>(value, 0);
+    // There are no images. The header says size_t, but ROCr writes 32 bits and programs expect
+    // that.
+    case HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS:
+      return put<std::array<std::uint32_t, 3>>(value, {});
+    case HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS:
+    case HSA_EXT_AGENT_INFO_IMAGE_2DA_MAX_ELEMENTS:
+    case HSA_EXT_AGENT_INFO_IMAGE_2DDEPTH_MAX_ELEMENTS:
+    case HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS:
+      return put<std::array<std::uint32_t, 2>>(value, {});
+    case HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS:
+    case HSA_EXT_AGENT_INFO_IMAGE_1DA_MAX_ELEMENTS:
+    case HSA_EXT_AGENT_INFO_IMAGE_1DB_MAX_ELEMENTS:
+    case HSA_EXT_AGENT_INFO_IMAGE_ARRAY_MAX_LAYERS:
+    case HSA_EXT_AGENT_INFO_MAX_IMAGE_RD_HANDLES:
+    case HSA_EXT_AGENT_INFO_MAX_IMAGE_RORW_HANDLES:
+    case HSA_EXT_AGENT_INFO_MAX_SAMPLER_HANDLERS:
     // Facts of AMD's hardware, or ones that ringlane does not know.
     case HSA_AMD_AGENT_INFO_CHIP_ID:
     case HSA_AMD_AGENT_INFO_CACHELINE_SIZE:

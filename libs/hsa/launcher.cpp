@@ -38,7 +38,7 @@ compat::Grid grid_of(const hsa_kernel_dispatch_packet_t& packet, const Symbol& s
   compat::Grid grid;
   std::uint64_t group_items = 1;
   for (unsigned axis = 0; axis < 3; ++axis) {
-    if (axis < dimensions ? items[axis] == 0 || group[axis] == 0 : items[axis] > 1) {
+    if (axis < dimensions ? items[axis] != 0 && group[axis] == 0 : items[axis] > 1) {
       refuse_dispatch(symbol, fmt::format("a {}-dimensional grid cannot have {} work-items in "
                                           "groups of {} along {}",
                                           dimensions, items[axis], group[axis], "xyz"[axis]));

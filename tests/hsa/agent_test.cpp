@@ -108,7 +108,7 @@ TEST_P(Agents, NoCounterDecreasesInFiftyClockReads) {
   }
 }
 
-// By their numbers in AMD's later headers.
+// Those of images, and those of AMD's later headers, by their numbers.
 TEST_P(Agents, NewerAttributesAreAnsweredInTheirOwnSizes) {
   using Bytes = std::array<std::uint8_t, 16>;
   const auto size_of = [](const auto& query) {
@@ -123,7 +123,8 @@ TEST_P(Agents, NewerAttributesAreAnsweredInTheirOwnSizes) {
     const auto attribute = static_cast<hsa_system_info_t>(key);
     EXPECT_EQ(size_of([&](void* to) { return hsa_system_get_info(attribute, to); }), size) << key;
   }
-  for (const auto& [key, size] : {std::pair{0xA015, 8}, {0xA108, 4}, {0xA110, 4}, {0xA114, 8}}) {
+  for (const auto& [key, size] :
+       {std::pair{0x3000, 4}, {0x3007, 12}, {0xA015, 8}, {0xA108, 4}, {0xA110, 4}, {0xA114, 8}}) {
     const auto attribute = static_cast<hsa_agent_info_t>(key);
     EXPECT_EQ(size_of([&](void* to) { return hsa_agent_get_info(agent(), attribute, to); }), size)
         << key;

@@ -246,6 +246,12 @@ TEST_P(Dispatch, AGridHasThreeDimensions) {
   }
 }
 
+TEST_P(Dispatch, AnEmptyGridCompletesAndRunsNothing) {
+  u64* state = shared<u64>().data();
+  ASSERT_TRUE(runs(packet_of("advance", AdvanceArguments{state, 1}, 0, 0)));
+  EXPECT_EQ(*state, 0U);
+}
+
 TEST_P(Dispatch, PartialWorkGroupsRunOnlyTheGridsWorkItems) {
   struct Shape {
     std::array<std::uint32_t, 3> items;

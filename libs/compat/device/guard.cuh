@@ -6,14 +6,13 @@
 namespace ringlane_guard {
 
 /// The guard kernel's one parameter. Dispatch lays it out.
-template <int kBytes>
 struct alignas(16) Arguments {
   unsigned items[4];  ///< The grid's extents in threads, and padding.
-  unsigned char bytes[kBytes];
+  unsigned char bytes[RINGLANE_GUARD_BYTES];
 };
 
-template <int... kOffsets, class... Parameters, int kBytes>
-__device__ __forceinline__ void call(void (*kernel)(Parameters...), Arguments<kBytes>& arguments) {
+template <int... kOffsets, class... Parameters>
+__device__ __forceinline__ void call(void (*kernel)(Parameters...), Arguments& arguments) {
   const auto is_inside = [](unsigned long long block, unsigned size, unsigned thread,
                             unsigned items) { return block * size + thread < items; };
   if (is_inside(blockIdx.x, blockDim.x, threadIdx.x, arguments.items[0]) &&
@@ -23,11 +22,16 @@ __device__ __forceinline__ void call(void (*kernel)(Parameters...), Arguments<kB
   }
 }
 
+/// Defined after the source, as one use of call().
+__device__ void run(Arguments& given);
+
 }  // namespace ringlane_guard
 
-// The guard kernel pops the first two.
-#pragma push_macro("__global__")
-#pragma push_macro("__launch_bounds__")
+extern "C" __global__ void __launch_bounds__(RINGLANE_GUARD_MAX_BLOCK)
+    ringlane_guarded(ringlane_guard::Arguments arguments) {
+  ringlane_guard::run(arguments);
+}
+
 #undef __global__
 #undef __launch_bounds__
 #undef __grid_constant__
