@@ -58,6 +58,7 @@ endfunction()
 ringlane_install(ringlane EXPORT ringlane WHEEL)
 ringlane_install(ringlane-hooks EXPORT hooks)
 ringlane_install(ringlane-hsa EXPORT hsa)
+ringlane_install(ringlane-atmi EXPORT atmi)
 ringlane_install(ringlane-mpi EXPORT mpi)
 ringlane_install(ringlane_cli WHEEL)
 ringlane_install(ringlane_mpi_cli)
@@ -69,6 +70,9 @@ if(TARGET ringlane-bench AND CUDAToolkit_FOUND)  # Its baselines load cuSOLVER a
 endif()
 
 ringlane_install_pkg_config(ringlane "${PROJECT_DESCRIPTION}. Its headers need C++20.")
+ringlane_install_pkg_config(ringlane-atmi "ATMI's C runtime API on ringlane" ringlane/atmi)
+target_include_directories(ringlane-atmi INTERFACE
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ringlane/atmi>)
 
 install(DIRECTORY include/ringlane TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)

@@ -13,6 +13,7 @@ PORTING = "include/ringlane/cuda.hpp"
 LINALG = "include/ringlane/linalg"
 STREAM = "include/ringlane/stream"
 HSA = "include/ringlane/hsa/"
+ATMI = "include/ringlane/atmi/"
 MPI = "include/ringlane/mpi"
 PUBLIC = [DEVICE, API, LINALG, STREAM]
 BASE = "src/base/"
@@ -49,6 +50,8 @@ MAY_INCLUDE: dict[str, list[str]] = {
     HSA: ["<hsa/"],
     "libs/compat/": [API],
     "libs/hsa/": [API, BASE, HSA, "libs/compat/", "<hsa/"],
+    ATMI: [],
+    "libs/atmi/": [API, ATMI, "libs/compat/"],
     MPI: [*PUBLIC, "<mpi"],
     "libs/mpi/": [*PUBLIC, MPI, BASE, "libs/io/", "<mpi"],
     "tools/cli/": [*PUBLIC, BASE, "libs/io/"],

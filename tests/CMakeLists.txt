@@ -26,7 +26,7 @@ if(unit_sources)
   ringlane_add_test(unit unit $<TARGET_FILE:ringlane-unit>)
 endif()
 
-set(folders conformance cli docs fuzz layers linalg model package soak stream)
+set(folders atmi conformance cli docs fuzz layers linalg model package soak stream)
 if(CUDAToolkit_FOUND)
   list(APPEND folders cuda exec porting)
 endif()
