@@ -31,6 +31,8 @@ NOT_RUN = {
     "cmake ": "it builds for minutes; tests/package installs this build",
     "cpack ": "tests/package makes the package",
     "g++ -std=c++20 main.cpp": "it needs the installed prefix, with which tests/package runs it",
+    "cc program.c $(pkg-config": "it needs the installed prefix, with which tests/package runs it",
+    "scripts/wheel.sh": "it builds for minutes; tests/python gives it a wheel of this build",
     "pip install": "it builds for minutes; tests/python checks the wheel",
     "build/bin/ringlane-bench": "a benchmark takes minutes",
     "python bench/": "a benchmark takes minutes",

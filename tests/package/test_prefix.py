@@ -51,6 +51,7 @@ class Installed(unittest.TestCase):
         self.call(CMAKE, "-S", "consumer", "-B", "built", f"-DCMAKE_PREFIX_PATH={self.prefix}")
         self.call(CMAKE, "--build", "built")
         self.assertEqual(self.call(self.folder / "built/consumer"), f"{VERSION} 42\n")
+        self.assertEqual(self.call(self.folder / "built/atmi"), "42\n")
 
     @unittest.skipUnless(shutil.which("pkg-config"), "needs pkg-config")
     def test_pkg_config_finds_it(self):
@@ -63,6 +64,18 @@ class Installed(unittest.TestCase):
         self.call("c++", "-std=c++20", "consumer/main.cpp", *flags, "-o", "plain")
         output = self.call(self.folder / "plain", LD_LIBRARY_PATH=libraries)
         self.assertEqual(output, f"{VERSION} 42\n")
+
+    @unittest.skipUnless(shutil.which("pkg-config"), "needs pkg-config")
+    def test_pkg_config_finds_atmi_for_c_and_for_old_and_new_cpp(self):
+        libraries = str(self.library.parent)
+        path = {"PKG_CONFIG_PATH": f"{libraries}/pkgconfig"}
+        flags = self.call("pkg-config", "--cflags", "--libs", "ringlane-atmi", **path).split()
+        strict = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
+        for compiler, standard in ("cc", "c99"), ("c++", "c++11"), ("c++", "c++20"):
+            self.call(
+                compiler, f"-std={standard}", *strict, "consumer/atmi.c", *flags, "-o", "atmi"
+            )
+            self.assertEqual(self.call(self.folder / "atmi", LD_LIBRARY_PATH=libraries), "42\n")
 
     def test_nothing_that_was_installed_names_the_checkout(self):
         for path in [*self.prefix.glob("**/*.cmake"), *self.prefix.glob("**/*.pc")]:

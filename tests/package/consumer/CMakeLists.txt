@@ -1,6 +1,6 @@
 # A user's project. With RINGLANE_GIT_URL it fetches ringlane; without, it finds an installed one.
 cmake_minimum_required(VERSION 3.25)
-project(consumer LANGUAGES CXX)
+project(consumer LANGUAGES C CXX)
 
 if(RINGLANE_GIT_URL)
   include(FetchContent)
@@ -12,3 +12,6 @@ endif()
 
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE ringlane::ringlane)
+
+add_executable(atmi atmi.c)
+target_link_libraries(atmi PRIVATE ringlane::atmi)
