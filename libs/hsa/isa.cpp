@@ -94,9 +94,7 @@ hsa_status_t hsa_isa_get_info(hsa_isa_t isa, hsa_isa_info_t attribute, uint32_t 
                               void* value) {
   return with_runtime([&](Runtime& runtime) {
     const Agent& agent = agent_of_isa(runtime, isa.handle);
-    const bool indexed = attribute == HSA_ISA_INFO_CALL_CONVENTION_INFO_WAVEFRONT_SIZE ||
-                         attribute == HSA_ISA_INFO_CALL_CONVENTION_INFO_WAVEFRONTS_PER_COMPUTE_UNIT;
-    require(!indexed || index == 0, HSA_STATUS_ERROR_INVALID_INDEX);
+    require(index == 0, HSA_STATUS_ERROR_INVALID_INDEX);  // There is one call convention.
     describe_isa(agent, attribute, value);
   });
 }

@@ -9,6 +9,9 @@ namespace {
 
 constexpr auto kInvalidPool = static_cast<hsa_status_t>(HSA_STATUS_ERROR_INVALID_MEMORY_POOL);
 
+/// Of dynamic shared memory.
+constexpr std::size_t kGroupAlignmentBytes = 16;
+
 /// The attributes that have the same number, type and values in both views.
 void describe_pool(const Pool& pool, int attribute, void* value) {
   switch (attribute) {
@@ -21,8 +24,9 @@ void describe_pool(const Pool& pool, int attribute, void* value) {
     case HSA_REGION_INFO_RUNTIME_ALLOC_ALLOWED:
       return put<bool>(value, pool.allocates());
     case HSA_REGION_INFO_RUNTIME_ALLOC_GRANULE:
-    case HSA_REGION_INFO_RUNTIME_ALLOC_ALIGNMENT:
       return put<std::size_t>(value, pool.allocates() ? kGranuleBytes : 0);
+    case HSA_REGION_INFO_RUNTIME_ALLOC_ALIGNMENT:
+      return put<std::size_t>(value, pool.allocates() ? kGranuleBytes : kGroupAlignmentBytes);
     default:
       throw StatusError(HSA_STATUS_ERROR_INVALID_ARGUMENT);
   }
