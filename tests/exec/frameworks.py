@@ -135,6 +135,7 @@ def cupy():
 
 
 def numba():
+    global cuda  # Numba looks for a kernel's names among the module's.
     import numpy as np
     from numba import cuda
 

@@ -214,6 +214,8 @@ void bad_launches() {
   chain.run(stream, 100);
   expect_error("a copy to null",
                cudaMemcpyAsync(nullptr, &argument, 4, cudaMemcpyHostToDevice, stream));
+  chain.run(stream, 100);
+  expect_error("a copy from null", cudaMemcpy(words, nullptr, 4, cudaMemcpyHostToDevice));
   chain.exercise(stream);
   chain.verify(stream);
 }
