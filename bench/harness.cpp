@@ -24,6 +24,12 @@ bool matches_any(const std::vector<std::string>& patterns, const std::string& na
   return std::ranges::any_of(patterns, [&](const auto& pattern) { return matches(pattern, name); });
 }
 
+/// A timeout's message lists every unfinished task. The JSON has it whole.
+std::string abridged(const std::string& message) {
+  constexpr std::size_t kMaxBytes = 600;
+  return message.size() <= kMaxBytes ? message : message.substr(0, kMaxBytes) + "...";
+}
+
 std::string summarise(const std::string& name, const Result& result, double seconds) {
   std::string line = fmt::format("{}: ringlane {:.3f} {}", name, result.ringlane, result.unit);
   for (const auto& [baseline, time] : result.baselines) {
@@ -151,7 +157,7 @@ void Suite::run_case(const std::string& name, const std::function<Result()>& mea
     say(fmt::format("{}: skipped: {}", name, reason.what()));
   } catch (const std::exception& error) {
     update([&](Report& report) { report.fail(error.what()); });
-    say(fmt::format("{}: FAILED: {}", name, error.what()));
+    say(fmt::format("{}: FAILED: {}", name, abridged(error.what())));
   }
 }
 

@@ -63,7 +63,7 @@ TemporaryFolder::~TemporaryFolder() {
 }
 
 Process run_process(const std::vector<std::string>& command, const ProcessOptions& options) {
-  constexpr std::size_t kQuotedBytes = 1000;
+  constexpr std::size_t kQuotedBytes = 450;
   const TemporaryFolder folder;
   const std::filesystem::path output = folder.path() / "output";
   const std::filesystem::path errors = folder.path() / "errors";

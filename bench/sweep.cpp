@@ -1,12 +1,14 @@
 #include "sweep.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <future>
 #include <numeric>
 #include <optional>
+#include <ringlane/error.hpp>
 #include <set>
 #include <span>
 #include <string_view>
@@ -28,7 +30,6 @@ constexpr double kMinCellUs = 50'000;  // Of the baseline.
 /// The baselines of so many cells run together, before ringlane's turn. They are then seldom
 /// disturbed by its work in the background, and still near it in time.
 constexpr std::size_t kCellsPerGroup = 10;
-constexpr std::size_t kMaxFailedCells = 3;
 
 double speed_up(const Part& part) { return part.baseline / part.ringlane; }
 
@@ -49,33 +50,36 @@ class CellRunner {
         buffers_{device_.allocate(initial_.size_bytes()), device_.allocate(initial_.size_bytes())} {
   }
 
-  /// Prints a line for each cell. Throws if any has failed.
+  /// Prints a line for each cell. Throws if any gave a wrong result.
   std::vector<Part> run(std::vector<SweepCell> cells) {
     const Subject subject(device_, compile(cells));
     suite_.say("cell, blocks x threads, kind, habit, ringlane and cuda-stream in us, ratio, paths");
     std::vector<Part> parts;
-    std::vector<std::string> failures;
-    for (std::span rest{cells}; !rest.empty() && failures.size() < kMaxFailedCells;) {
+    std::vector<std::uint32_t> wrong;
+    for (std::span rest{cells}; !rest.empty();) {
       const std::span group = rest.first(std::min(rest.size(), kCellsPerGroup));
       rest = rest.subspan(group.size());
       std::vector<Outcome> references;
       for (SweepCell& cell : group) {
         references.push_back(run_baseline(cell));
       }
-      for (std::size_t index = 0; index < group.size() && failures.size() < kMaxFailedCells;
-           ++index) {
-        try {
-          parts.push_back(run_ringlane(subject, group[index], references[index]));
-          suite_.say(line_of(parts.back()));
-        } catch (const std::exception& error) {
-          failures.push_back(fmt::format("{} FAILED: {}", group[index].describe(), error.what()));
-          suite_.say(failures.back());
+      for (std::size_t index = 0; index < group.size(); ++index) {
+        const SweepCell& cell = group[index];
+        const Paths before = device_.report();
+        const Outcome outcome = run_ringlane(subject, cell);
+        parts.push_back({.name = cell.describe(),
+                         .ringlane = outcome.total_us / cell.tasks,
+                         .baseline = references[index].total_us / cell.tasks,
+                         .paths = paths_since(before, device_.report())});
+        const bool right = outcome.digest == references[index].digest;
+        suite_.say(line_of(parts.back()) + (right ? "" : "; WRONG RESULT"));
+        if (!right) {
+          wrong.push_back(cell.number);
         }
       }
     }
-    if (!failures.empty()) {
-      throw std::runtime_error(fmt::format("cell {}", failures.front()));
-    }
+    require(wrong.empty(), fmt::format("wrong result: it differs from CUDA's with --cell {}",
+                                       fmt::join(wrong, ",")));
     return parts;
   }
 
@@ -129,17 +133,16 @@ class CellRunner {
     return outcome;
   }
 
-  Part run_ringlane(const Subject& subject, const SweepCell& cell, const Outcome& reference) {
+  /// An Error ends the sweep, since the cell's tasks may go on, and spoil the next cells.
+  Outcome run_ringlane(const Subject& subject, const SweepCell& cell) {
     const Contender ringlane = cell.habit == Habit::waited      ? subject.waiting()
                                : cell.habit == Habit::read_back ? subject.reading_back()
                                                                 : subject.queues(1);
-    const Paths before = device_.report();
-    const Outcome outcome = run_once(ringlane, cell.steps(buffers_, false));
-    require(outcome.digest == reference.digest, "wrong result: it differs from CUDA's");
-    return {.name = cell.describe(),
-            .ringlane = outcome.total_us / cell.tasks,
-            .baseline = reference.total_us / cell.tasks,
-            .paths = paths_since(before, device_.report())};
+    try {
+      return run_once(ringlane, cell.steps(buffers_, false));
+    } catch (const Error& error) {
+      throw Error(error.code(), fmt::format("cell {}: {}", cell.describe(), error.what()));
+    }
   }
 
   Outcome run_once(const Contender& contender, const Steps& steps) {
