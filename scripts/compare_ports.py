@@ -8,8 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-# Of the largest value. The assembler may fuse other multiplies and adds in adapted code.
-TOLERANCES = {"multigrid": 1e-4, "circuit": 1e-5}
+PROGRAMS = ["multigrid", "circuit"]
 # The port's first run may have to fill the driver's cache.
 VERSIONS = ["original", "graph", "ported", "ported"]
 
@@ -34,7 +33,7 @@ def run(program: Path, length: int | None) -> Run:
 
 
 def compare(folder: Path, program: str, length: int | None) -> bool:
-    """Prints a line for each version, and returns whether all gave the original's result."""
+    """Prints a line for each version, and returns whether each result equals the original's."""
     runs: list[Run] = []
     agree = True
     for version in VERSIONS:
@@ -42,7 +41,7 @@ def compare(folder: Path, program: str, length: int | None) -> bool:
         original, this = runs[0], runs[-1]
         scale = max(map(abs, original.result))
         errors = [abs(a - b) / scale for a, b in zip(original.result, this.result, strict=True)]
-        matches = all(error <= TOLERANCES[program] for error in errors)
+        matches = this.result == original.result
         agree &= matches
         print(
             f"{program:9} {version:8}"
@@ -58,11 +57,11 @@ def compare(folder: Path, program: str, length: int | None) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the programs are, such as build/bin")
-    for program in TOLERANCES:
+    for program in PROGRAMS:
         parser.add_argument(f"--{program}", type=int, metavar="LENGTH", help="how long it runs")
     options = vars(parser.parse_args())
     folder = options["folder"].resolve()
-    outcomes = [compare(folder, program, options[program]) for program in TOLERANCES]
+    outcomes = [compare(folder, program, options[program]) for program in PROGRAMS]
     return 0 if all(outcomes) else 1
 
 
