@@ -35,10 +35,13 @@ compat::Grid grid_of(const hsa_kernel_dispatch_packet_t& packet, const Symbol& s
   const compat::Extents items{packet.grid_size_x, packet.grid_size_y, packet.grid_size_z};
   const compat::Extents group{packet.workgroup_size_x, packet.workgroup_size_y,
                               packet.workgroup_size_z};
+  if (std::ranges::count(std::span(items).first(dimensions), 0U) != 0) {
+    return {.items = {}};
+  }
   compat::Grid grid;
   std::uint64_t group_items = 1;
   for (unsigned axis = 0; axis < 3; ++axis) {
-    if (axis < dimensions ? items[axis] != 0 && group[axis] == 0 : items[axis] > 1) {
+    if (axis < dimensions ? group[axis] == 0 : items[axis] > 1) {
       refuse_dispatch(symbol, fmt::format("a {}-dimensional grid cannot have {} work-items in "
                                           "groups of {} along {}",
                                           dimensions, items[axis], group[axis], "xyz"[axis]));
@@ -46,7 +49,7 @@ compat::Grid grid_of(const hsa_kernel_dispatch_packet_t& packet, const Symbol& s
     if (axis < dimensions) {
       grid.items[axis] = items[axis];
       grid.group[axis] = group[axis];
-      group_items *= std::min(group[axis], items[axis]);
+      group_items *= group[axis];
     }
   }
 
@@ -55,7 +58,7 @@ compat::Grid grid_of(const hsa_kernel_dispatch_packet_t& packet, const Symbol& s
     refuse_dispatch(symbol,
                     fmt::format("a work-group of {} work-items is too large; {} takes {}",
                                 group_items, device.id, device.max_block),
-                    HSA_STATUS_ERROR_INVALID_ARGUMENT);
+                    HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS);
   }
   const std::uint32_t group_bytes = packet.group_segment_size;
   if (group_bytes > device.max_shared_bytes) {

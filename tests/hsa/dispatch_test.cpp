@@ -472,8 +472,7 @@ TEST_P(Dispatch, AMalformedPacketRunsNothingAndEarlierOnesEnd) {
     bad.grid_size_y = 65'536;
   };
   REFUSED(error_of(too_tall), INVALID_PACKET_FORMAT);
-  REFUSED(error_of([](Packet& bad) { bad.grid_size_x = bad.workgroup_size_x = 65'535; }),
-          INVALID_ARGUMENT);
+  REFUSED(error_of([](Packet& bad) { bad.workgroup_size_x = 65'535; }), INCOMPATIBLE_ARGUMENTS);
   REFUSED(error_of([](Packet& bad) { bad.kernarg_address = nullptr; }), INVALID_PACKET_FORMAT);
   REFUSED(error_of([](Packet& bad) { bad.group_segment_size = UINT32_MAX; }), INVALID_ALLOCATION);
   REFUSED(error_of([](Packet& bad) { bad.kernel_object = 0; }), INVALID_CODE_OBJECT);
