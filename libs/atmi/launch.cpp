@@ -101,8 +101,9 @@ DeviceWork make_gpu_task(Runtime& runtime, Gpu& gpu, const compat::KernelPtr& ke
     }
     dispatch.bind(std::move(buffers));
   }
-  return {&gpu, [dispatch = std::move(dispatch)](const Queue& queue, const TaskOptions& options) {
-            return dispatch.submit(queue, options);
+  return {&gpu,
+          [dispatch = std::move(dispatch)](const Queue& queue, const std::vector<Task>& after) {
+            return dispatch.submit(queue, after);
           }};
 }
 

@@ -82,8 +82,8 @@ Work Allocations::make_copy(void* to, const void* from, std::size_t size_bytes) 
     }};
   }
   return DeviceWork{.gpu = target->buffer.memory() == Memory::device ? target->gpu : source->gpu,
-                    .submit = [=](const Queue& queue, const TaskOptions& options) {
-                      return queue.copy(target->buffer, source->buffer, options);
+                    .submit = [=](const Queue& queue, const std::vector<Task>& after) {
+                      return queue.copy(target->buffer, source->buffer, {.after = after});
                     }};
 }
 

@@ -181,7 +181,7 @@ std::vector<TaskHandle> Scheduler::find_predecessors(const Request& request, Pen
     } else if (const auto found = outcomes_.find(handle); found != outcomes_.end()) {
       keep_first(task.failure, found->second.failure);
       if (found->second.task) {
-        task.options.after.push_back(*found->second.task);
+        task.after.push_back(*found->second.task);
       }
     }
   };
@@ -194,7 +194,7 @@ std::vector<TaskHandle> Scheduler::find_predecessors(const Request& request, Pen
     pending.insert(pending.end(), group.pending.begin(), group.pending.end());
     keep_first(task.failure, group.failure);
     for (const auto& [gpu, queue] : group.queues) {
-      task.options.after.push_back(queue.so_far());
+      task.after.push_back(queue.so_far());
     }
   }
   const Group& own = *task.group;
@@ -265,7 +265,7 @@ Task Scheduler::submit(const PendingTask& task) {
                                .timestamps = task.profiled};
     queue = queues.emplace(work.gpu, work.gpu->device().make_queue(options)).first;
   }
-  return work.submit(queue->second, task.options);
+  return work.submit(queue->second, task.after);
 }
 
 template <class Step>
@@ -309,7 +309,7 @@ void Scheduler::start(TaskHandle handle) {
 
 void Scheduler::start_on_host(TaskHandle handle, PendingTask& task) {
   // The pool knows no dependencies, so the devices' tasks are awaited first.
-  for (const Task& predecessor : std::exchange(task.options.after, {})) {
+  for (const Task& predecessor : std::exchange(task.after, {})) {
     if (predecessor.done()) {
       keep_first(task.failure, failure_of([&] { predecessor.wait(); }));
       continue;
@@ -368,7 +368,7 @@ void Scheduler::end(TaskHandle handle, std::optional<Task> submitted) {
     PendingTask& next = pending_.at(dependant);
     keep_first(next.failure, task.failure);
     if (submitted) {
-      next.options.after.push_back(*submitted);
+      next.after.push_back(*submitted);
     }
     unblock(dependant);
   }

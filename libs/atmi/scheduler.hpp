@@ -80,8 +80,8 @@ class Scheduler {
     bool profiled = false;
     bool synchronous = false;
     bool inactive = false;
-    std::size_t blockers = 0;  ///< Pending predecessors and an activation; later, running parts.
-    TaskOptions options{};     ///< `after` holds the other predecessors.
+    std::size_t blockers = 0;   ///< Pending predecessors and an activation; later, running parts.
+    std::vector<Task> after{};  ///< The other predecessors.
     std::exception_ptr failure{};
     std::vector<TaskHandle> dependants{};
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <ringlane/queue.hpp>
 #include <variant>
+#include <vector>
 
 namespace ringlane::atmi {
 
@@ -17,7 +18,7 @@ using GroupHandle = atmi_taskgroup_handle_t;
 /// A kernel, or a copy between allocations.
 struct DeviceWork {
   Gpu* gpu = nullptr;
-  std::function<Task(const Queue&, const TaskOptions&)> submit;
+  std::function<Task(const Queue&, const std::vector<Task>& after)> submit;
 };
 
 /// A CPU task, or a copy to or from the program's own memory. Its parts may run at the same time.

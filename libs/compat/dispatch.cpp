@@ -87,12 +87,17 @@ std::vector<const void*> Dispatch::pointers() const {
   return values;
 }
 
-Task Dispatch::submit(const Queue& queue, const TaskOptions& options) const {
+Task Dispatch::submit(const Queue& queue, const std::vector<Task>& after) const {
   if (!launch_) {
-    return queue.barrier(options);
+    return queue.barrier({.after = after});
   }
+  const auto run = [&](const Kernel& kernel, Arguments list) {
+    // A task without options takes the queue's quickest way.
+    return after.empty() ? queue.submit(kernel, *launch_, list)
+                         : queue.submit({.after = after}, kernel, *launch_, list);
+  };
   if (guard_ != nullptr) {
-    return queue.submit(options, *guard_, *launch_, Argument::from_bytes(bytes_));
+    return run(*guard_, std::array{Argument::from_bytes(bytes_)});
   }
   const std::vector<Parameter>& parameters = kernel_->info().parameters;
   std::vector<Argument> list;
@@ -107,7 +112,7 @@ Task Dispatch::submit(const Queue& queue, const TaskOptions& options) const {
       list.push_back(Argument::from_bytes(bytes_of(parameter)));
     }
   }
-  return queue.submit(options, kernel_->kernel(), *launch_, list);
+  return run(kernel_->kernel(), list);
 }
 
 }  // namespace ringlane::compat

@@ -43,7 +43,7 @@ class Dispatch {
   void bind(std::vector<Buffer> buffers) { buffers_ = std::move(buffers); }
 
   /// Throws as Queue::submit does.
-  [[nodiscard]] Task submit(const Queue& queue, const TaskOptions& options = {}) const;
+  [[nodiscard]] Task submit(const Queue& queue, const std::vector<Task>& after = {}) const;
 
  private:
   [[nodiscard]] std::span<const std::byte> bytes_of(const Parameter& parameter) const;
