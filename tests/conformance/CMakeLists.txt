@@ -15,6 +15,7 @@ add_executable(ringlane-conformance
   opencl_test.cpp
   queue_test.cpp
   random_graph_test.cpp
+  rounding_test.cpp
   signal_test.cpp
   task_test.cpp
   thread_kernels_test.cpp

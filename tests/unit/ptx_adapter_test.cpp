@@ -2,29 +2,10 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "compile/ptx/adapter.hpp"
-#include "compile_support.hpp"
+#include "ptx_support.hpp"
 
 namespace ringlane::ptx {
 namespace {
-
-using compile_test::mentions;
-using compile_test::refuses;
-
-constexpr std::string_view kHeader = ".version 8.0\n.target sm_90\n.address_size 64\n";
-constexpr std::string_view kRegisters = ".reg .pred %p<4>; .reg .b32 %r<8>; .reg .b64 %rd<4>;";
-
-std::string function(std::string_view name, std::string_view body) {
-  return fmt::format(".func {}() {{\n{}\n{}\nret;\n}}\n", name, kRegisters, body);
-}
-
-// A module with one kernel, k(n, data), in which %r0 is n, %r1 the thread and %rd0 the pointer.
-std::string module_with(std::string_view body, std::string_view before = {}) {
-  return fmt::format(
-      "{}{}\n.visible .entry k(.param .u32 n, .param .u64 data) {{\n{}\n"
-      "ld.param.u32 %r0, [n]; ld.param.u64 %rd0, [data]; mov.u32 %r1, %tid.x;\n{}\nret;\n}}\n",
-      kHeader, before, kRegisters, body);
-}
 
 std::string repeated(std::string_view text, int times) {
   std::string all;
@@ -195,6 +176,7 @@ TEST(PtxVerdict, QuotesOnlyTheStartOfALongName) {
 std::string protocols_of(std::string_view body, std::string_view before = {}) {
   std::string text = adapt(body, before).text;
   text.resize(std::min(text.size(), text.find("_ragged")));
+  text.erase(0, text.find(".visible"));
   return fmt::format("{}{}", mentions(text, "$rl_drain") ? "drain" : "",
                      mentions(text, "%rl_returned") ? "track" : "");
 }
@@ -279,6 +261,14 @@ TEST(PtxRewriter, PlainBarriersAreTheBlocksOwnAndStayAligned) {
   EXPECT_TRUE(mentions(text,
                        "barrier.sync.aligned %rl_barrier, %rl_barrier_threads;\n"
                        "\tbarrier.sync %rl_barrier, %rl_barrier_threads;"));
+}
+
+TEST(PtxRewriter, ABlockOfOneWarpUsesNoNamedBarrier) {
+  const std::string text = adapt("bar.sync 0; bar.red.popc.u32 %r2, 0, %p0;").text;
+  const std::string one_warp = text.substr(0, text.find(".visible"));
+  EXPECT_TRUE(mentions(one_warp, "bar.warp.sync"));
+  EXPECT_FALSE(mentions(one_warp, "barrier."));
+  EXPECT_TRUE(mentions(text.substr(text.find("_ragged")), "call pre_kernel0_warp"));
 }
 
 TEST(PtxRewriter, SharedMemoryOverlaysTheArena) {

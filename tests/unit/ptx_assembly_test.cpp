@@ -46,7 +46,14 @@ class PtxAssembly : public testing::Test {
   std::size_t assemble(const std::string& path) {
     const Module module = Module::parse(detail::compile_image_file(path, "sm_75", {}).ptx, path);
     std::vector<std::string> symbols;
+    std::vector<std::string> dependent;
     for (const Entry& entry : module.entries()) {
+      if (entry.takes_dependent_launch) {
+        dependent.push_back(entry.symbol);
+      }
+      if (entry.may_wait) {
+        waiting_.push_back(entry.symbol);
+      }
       if (entry.resident) {
         symbols.push_back(entry.symbol);
       } else {
@@ -59,11 +66,14 @@ class PtxAssembly : public testing::Test {
                              "-o", folder_ / "adapted.o"}))
           << path << " " << architecture;
     }
+    const std::string copies = folder_.write("copies.ptx", module.with_dependent_launch(dependent));
+    EXPECT_TRUE(run_ptxas({"-arch=sm_90", "-O0", copies, "-o", folder_ / "copies.o"})) << path;
     return symbols.size();
   }
 
   compile_test::Folder folder_;
   std::vector<std::string> refused_;
+  std::vector<std::string> waiting_;
 };
 
 TEST_F(PtxAssembly, NearlyAllConformanceKernelsAreResident) {
@@ -80,6 +90,27 @@ TEST_F(PtxAssembly, NearlyAllConformanceKernelsAreResident) {
 TEST_F(PtxAssembly, KernelsThatUseLibrariesAreResident) {
   EXPECT_EQ(assemble(std::string(kTests) + "unit/ptx_library_kernels.cu"), 7U)
       << testing::PrintToString(refused_);
+}
+
+TEST_F(PtxAssembly, CompiledKernelsThatWaitAreFound) {
+  assemble(folder_.write("waits.cu", R"(
+    #include <ringlane/device/api.cuh>
+    extern "C" {
+    __global__ void signalled(ringlane::SignalRef s) { s.wait(ringlane::Until::at_least, 1, 99); }
+    __global__ void grid_barrier(unsigned* count) {
+      if (threadIdx.x == 0) { atomicAdd(count, 1); while (atomicAdd(count, 0) < gridDim.x) {} }
+      __syncthreads();
+    }
+    __global__ void histogram(const int* in, int* bins, int n) {
+      for (int i = threadIdx.x; i < n; i += blockDim.x) atomicAdd(bins + in[i], 1);
+    }
+    __global__ void multiply(int* p, float x) {
+      int old = *p, seen;
+      do { seen = old; old = atomicCAS(p, seen, __float_as_int(x * __int_as_float(seen))); }
+      while (seen != old);
+    }})"));
+  std::ranges::sort(waiting_);
+  EXPECT_EQ(waiting_, (std::vector<std::string>{"grid_barrier", "signalled"}));
 }
 
 TEST_F(PtxAssembly, HandWrittenPtxIsResident) {

@@ -20,7 +20,7 @@ __device__ const float* chosen_gains = gains;
 __shared__ int staging[64];
 
 __device__ __noinline__ float look_up(const float* scales, const Table* table, int i) {
-  return scales[i] * static_cast<float>(table->values[i] + staging[i]);
+  return __fmul_rn(scales[i], static_cast<float>(table->values[i] + staging[i]));
 }
 
 __global__ void point_at_everything(const __grid_constant__ Table table, float* out, int i) {

@@ -232,12 +232,13 @@ TEST(PtxProtocols, RandomKernelsComputeWhatALaunchComputes) {
     const Adapted adapted = Module::parse(source).adapt({"kernel"}, "test");
     const Syntax original = parse_syntax(source, "original");
     const Syntax rewritten = parse_syntax(adapted.text, "adapted");
-    const std::string whole = adapted.text.substr(0, adapted.text.find("_ragged"));
+    std::string whole = adapted.text.substr(0, adapted.text.find("_ragged"));
+    whole.erase(0, whole.find(".visible"));
     draining += whole.find("$rl_drain") != std::string::npos ? 1 : 0;
     tracking += whole.find("%rl_returned") != std::string::npos ? 1 : 0;
 
     const u32 argument = seed * 2654435761U >> 8U;
-    for (const u32 threads : {64U, 33 + (seed % 31)}) {
+    for (const u32 threads : {64U, 33 + (seed % 31), 32 - (seed % 2 * seed % 32)}) {
       const Block launch{.function = "kernel",
                          .threads = threads,
                          .parameters = {threads, std::vector{argument}},

@@ -96,7 +96,8 @@ class Simulator {
     return thread.frames.back().function->body.at(thread.frames.back().next);
   }
 
-  // A callee has one `.reg` result, register 0, and its last parameter is register 1.
+  // A callee has no registers as parameters, or one result, register 0, and then its last
+  // parameter is register 1.
   static void enter(Thread& thread, const Function& function, const std::vector<u32>& parameters) {
     thread.frames.push_back({&function, std::vector<u32>(function.register_count), parameters});
     if (function.parameter_registers > 0) {
@@ -184,10 +185,10 @@ class Simulator {
       thread.frames.back().next = operands[0][0].index;
     } else if (role == Role::call) {
       std::vector<u32> arguments;
-      for (std::size_t term = 1; term < operands[2].size(); term += 2) {
-        arguments.push_back(value(thread, operands[2][term]));
+      for (std::size_t term = 1; term < operands.back().size(); term += 2) {
+        arguments.push_back(value(thread, operands.back()[term]));
       }
-      enter(thread, syntax_.functions[operands[1][0].index], arguments);
+      enter(thread, syntax_.functions[operands[callee_position(statement)][0].index], arguments);
     } else if (role == Role::exit) {
       require(!block_.is_resident, "a thread of the executor exited");
       thread.frames.clear();
@@ -207,8 +208,9 @@ class Simulator {
 
   static void leave(Thread& thread) {
     const u32 result = thread.frames.back().registers.at(0);
+    const bool has_result = thread.frames.back().function->parameter_registers > 0;
     thread.frames.pop_back();
-    if (!has_returned(thread)) {
+    if (has_result) {
       write(thread, thread.frames.back().function->body[thread.frames.back().next - 1], result);
     }
   }
@@ -232,6 +234,7 @@ class Simulator {
     if (op == "selp") { return in(3) != 0 ? in(1) : in(2); }
     if (op == "bfe") { return (in(1) >> in(2)) & ((1U << in(3)) - 1); }
     if (op == "bfi") { return in(2) | (in(1) << in(3)); }
+    if (op == "popc") { return static_cast<u32>(std::popcount(in(1))); }
     if (op == "bfind") { return static_cast<u32>(std::bit_width(in(1))) - 1; }
     // clang-format on
     require(op == "activemask", op);

@@ -1,10 +1,16 @@
 # Text in, text out: the adapter needs no CUDA.
 ringlane_layer(ringlane_ptx
   adapter.cpp
+  dependent_launch.cpp
   divergence.cpp
+  flow.cpp
   instructions.cpp
   lexer.cpp
   parser.cpp
   protocols.cpp
   rewriter.cpp
-  survey.cpp)
+  rounding.cpp
+  survey.cpp
+  text.cpp
+  values.cpp
+  waiting.cpp)

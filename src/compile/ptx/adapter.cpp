@@ -8,9 +8,11 @@
 #include <unordered_set>
 #include <utility>
 
+#include "compile/ptx/dependent_launch.hpp"
 #include "compile/ptx/rewriter.hpp"
 #include "compile/ptx/survey.hpp"
 #include "compile/ptx/syntax.hpp"
+#include "compile/ptx/text.hpp"
 
 namespace ringlane::ptx {
 
@@ -42,6 +44,22 @@ constexpr std::uint64_t kMaxBlockThreads = 1024;
 std::uint32_t saturate(std::uint64_t value) {
   return static_cast<std::uint32_t>(
       std::min<std::uint64_t>(value, std::numeric_limits<std::uint32_t>::max()));
+}
+
+// For kernels that could be adapted, but might then give other results.
+std::string refusal_of_traits(const Syntax& syntax, const Traits& traits) {
+  // The assembler keeps the lanes of a warp in step for older targets, and adapted text is newer.
+  constexpr std::uint64_t kFirstWithIndependentLanes = 70;
+  if (architecture_of(syntax) < kFirstWithIndependentLanes &&
+      (traits.uses_shared || traits.has_volatile_access || traits.has_collective)) {
+    return fmt::format(
+        "its PTX is for {}, and may rely on warps that run in step; compile it for sm_70 or later",
+        syntax.target.substr(0, 16));
+  }
+  if (traits.tests_address_space && traits.has_moved_pointer) {
+    return "it may ask for the address space of a constant or a parameter, which adapting changes";
+  }
+  return refusal_of_rounding(syntax, traits.rounding);
 }
 
 std::string refusal_of_kernel(const Syntax& syntax, const Function& kernel, const Entry& entry) {
@@ -100,7 +118,15 @@ Entry describe_kernel(const ModuleState& state, Index index) {
   entry.local_bytes = saturate(summary.local_bytes);
   entry.reason =
       summary.refusal.empty() ? refusal_of_kernel(state.syntax, kernel, entry) : summary.refusal;
+  if (entry.reason.empty()) {
+    entry.reason = refusal_of_traits(state.syntax, summary.traits);
+  }
+  entry.may_wait = summary.traits.may_wait;
+  entry.uses_barrier = summary.traits.has_barrier;
+  entry.has_loop = summary.traits.has_loop;
+  entry.instructions = saturate(summary.instructions);
   entry.resident = entry.reason.empty();
+  entry.takes_dependent_launch = entry.resident && !summary.traits.uses_variables;
   return entry;
 }
 
@@ -118,19 +144,6 @@ std::vector<Variable> list_variables(const Syntax& syntax) {
   return variables;
 }
 
-// The protocols need threads that are scheduled on their own, so older PTX is raised to the oldest
-// GPU that runs the executor.
-std::string module_header(const Syntax& syntax) {
-  const std::size_t digits = std::min(syntax.target.find('_') + 1, syntax.target.size());
-  const std::string_view number = syntax.target.substr(digits);
-  const bool is_old_target =
-      integer_value(number.substr(0, number.find_first_not_of("0123456789"))).value_or(0) < 75;
-  const bool is_old_version = syntax.version.find('.') == 1 && syntax.version < "6.3";
-  return fmt::format(".version {}\n.target {}\n.address_size 64\n\n",
-                     is_old_version ? "6.3" : syntax.version,
-                     is_old_target ? "sm_75" : syntax.target);
-}
-
 // Gathers the functions of one adapted text.
 class Adaptation {
  public:
@@ -142,16 +155,23 @@ class Adaptation {
     const Footprint footprint = footprint_of(state_.syntax, state_.summaries, kernel);
     const Protocols ragged = Protocols::for_ragged_blocks(traits);
     const std::string symbol = fmt::format("{}_kernel{}", prefix_, result_.kernels.size());
+    AdaptedFunction one_warp;
+    if (traits.has_barrier) {
+      one_warp = write_variant(footprint, Protocols::for_one_warp(traits), symbol + "_warp", {});
+    }
     AdaptedKernel adapted;
-    adapted.entry = write_variant(footprint, Protocols::for_whole_warps(traits), symbol);
-    adapted.ragged = ragged.takes_idle_lanes ? write_variant(footprint, ragged, symbol + "_ragged")
-                                             : adapted.entry;
+    adapted.entry = write_variant(footprint, Protocols::for_whole_warps(traits), symbol, one_warp);
+    adapted.ragged = ragged.takes_idle_lanes
+                         ? write_variant(footprint, ragged, symbol + "_ragged", one_warp)
+                         : adapted.entry;
     adapted.takes_idle_lanes = ragged.takes_idle_lanes;
     result_.kernels.push_back(std::move(adapted));
   }
 
   Adapted finish() && {
-    result_.text = module_header(state_.syntax) + table_.definitions() + "\n" + functions_;
+    // The protocols need lanes that are scheduled on their own, as on the executor's oldest GPU.
+    result_.text =
+        module_header(state_.syntax, "6.3", 75) + table_.definitions() + "\n" + functions_;
     result_.variables = table_.variables();
     result_.table_symbol = result_.variables.empty() ? "" : table_.symbol();
     return std::move(result_);
@@ -159,13 +179,17 @@ class Adaptation {
 
  private:
   AdaptedFunction write_variant(const Footprint& footprint, const Protocols& protocols,
-                                const std::string& symbol) {
+                                const std::string& symbol, AdaptedFunction one_warp) {
+    if (!protocols.drains_barriers) {
+      one_warp = {};  // Plain barriers are cheap for any block.
+    }
     const Variant variant{.syntax = state_.syntax,
                           .summaries = state_.summaries,
                           .footprint = footprint,
                           .protocols = protocols,
                           .prefix = prefix_,
-                          .symbol = symbol};
+                          .symbol = symbol,
+                          .one_warp_symbol = one_warp.symbol};
     for (const Index function : footprint.functions) {
       const bool is_shared =
           function != footprint.functions.back() && !state_.summaries[function].traits.needs_task();
@@ -173,8 +197,8 @@ class Adaptation {
         functions_ += rewrite_function(variant, function, table_);
       }
     }
-    return {.symbol = symbol,
-            .arena_bytes = saturate(protocols.scratch_bytes() + footprint.dynamic_shared_offset)};
+    const std::uint64_t own_bytes = protocols.scratch_bytes() + footprint.dynamic_shared_offset;
+    return {.symbol = symbol, .arena_bytes = std::max(saturate(own_bytes), one_warp.arena_bytes)};
   }
 
   const ModuleState& state_;
@@ -184,6 +208,20 @@ class Adaptation {
   std::string functions_;
   Adapted result_;
 };
+
+ModuleState::Place find_resident(const ModuleState& state, const std::string& symbol) {
+  const auto found = state.kernels.find(symbol);
+  if (found == state.kernels.end()) {
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("the PTX module has no kernel '{}'", symbol));
+  }
+  if (const Entry& entry = state.entries[found->second.entry]; !entry.resident) {
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("kernel '{}' cannot be resident because {}; use the launch path",
+                            symbol, entry.reason));
+  }
+  return found->second;
+}
 
 bool is_identifier(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789";
@@ -233,19 +271,24 @@ Adapted Module::adapt(const std::vector<std::string>& symbols, std::string_view 
   }
   Adaptation adaptation(*state_, prefix);
   for (const std::string& symbol : symbols) {
-    const auto found = state_->kernels.find(symbol);
-    if (found == state_->kernels.end()) {
-      throw Error(ErrorCode::invalid_argument,
-                  fmt::format("the PTX module has no kernel '{}'", symbol));
-    }
-    if (const Entry& entry = state_->entries[found->second.entry]; !entry.resident) {
-      throw Error(ErrorCode::invalid_argument,
-                  fmt::format("kernel '{}' cannot be resident because {}; use the launch path",
-                              symbol, entry.reason));
-    }
-    adaptation.add(found->second.function);
+    adaptation.add(find_resident(*state_, symbol).function);
   }
   return std::move(adaptation).finish();
+}
+
+std::string Module::with_dependent_launch(const std::vector<std::string>& symbols) const {
+  std::vector<Index> kernels;
+  for (const std::string& symbol : symbols) {
+    const ModuleState::Place place = find_resident(*state_, symbol);
+    if (!state_->entries[place.entry].takes_dependent_launch) {
+      throw Error(ErrorCode::invalid_argument,
+                  fmt::format("kernel '{}' uses its program's variables, so it cannot be copied "
+                              "for dependent launch; launch it as it is",
+                              symbol));
+    }
+    kernels.push_back(place.function);
+  }
+  return write_for_dependent_launch(state_->syntax, state_->summaries, kernels);
 }
 
 }  // namespace ringlane::ptx

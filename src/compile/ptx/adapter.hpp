@@ -14,6 +14,9 @@
 // A block is whole warps, and %laneid is the linear thread index modulo 32. After the call, a
 // thread waits for its whole warp, and then at a `barrier.sync` that may be `barrier`.
 // The executor's own block has one dimension.
+//
+// The device linker aligns an `extern .shared` array to 16 bytes, whatever it declares, so the
+// executor must round the arena's address up itself.
 #pragma once
 
 #include <cstddef>
@@ -50,6 +53,21 @@ struct Entry {
   std::uint32_t local_bytes = 0;              ///< Local arrays along its deepest chain of calls.
   bool resident = false;                      ///< Whether adapt() takes it.
   std::string reason;                         ///< If not, why, for users: "it calls printf".
+  /// Whether with_dependent_launch() takes it: it is resident, and uses none of variables().
+  bool takes_dependent_launch = false;
+
+  // These hold for kernels that are not resident too, and err towards true.
+
+  /// It may wait for another block, another kernel or the host: it has a loop whose end may depend
+  /// on a clock, or on an atomic, volatile, relaxed or acquiring access of global memory.
+  bool may_wait = false;
+  /// It has a block barrier. If not, no adapted version uses `barrier` or `barrier_threads`.
+  bool uses_barrier = false;
+  /// It has a loop, or calls code that cannot be seen. If not, a thread runs at most
+  /// `instructions`.
+  bool has_loop = false;
+  /// Of PTX. Each call counts those of the function that it calls.
+  std::uint32_t instructions = 0;
 };
 
 /// A `.global` or `.const` variable that the module defines and that a loaded module can name.
@@ -61,8 +79,8 @@ struct Variable {
 
 struct AdaptedFunction {
   std::string symbol;
-  /// The adapter's scratch and the static shared memory. Dynamic shared memory starts here, so a
-  /// block needs an arena of this size plus its dynamic bytes. A multiple of 16.
+  /// The adapter's scratch and the static shared memory. A block needs an arena of this size
+  /// plus its dynamic shared memory. A multiple of 16.
   std::uint32_t arena_bytes = 0;
 };
 
@@ -103,6 +121,12 @@ class Module {
   /// same link has. Throws Error (invalid_argument) if an entry is missing or not resident.
   [[nodiscard]] Adapted adapt(const std::vector<std::string>& symbols,
                               std::string_view prefix) const;
+
+  /// A whole module for sm_90 or later with copies of these entries, under the same symbols. Each
+  /// lets its dependents launch at once, and then waits for the kernel before it to end. It gives
+  /// the same results as the original, with or without programmatic dependent launch. Throws Error
+  /// (invalid_argument) unless each entry `takes_dependent_launch`.
+  [[nodiscard]] std::string with_dependent_launch(const std::vector<std::string>& symbols) const;
 
  private:
   Module() = default;

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "compile/ptx/flow.hpp"
 #include "compile/ptx/syntax.hpp"
 
 namespace ringlane::ptx {
@@ -15,9 +16,7 @@ struct Divergence {
   std::vector<bool> is_unfenced;
 };
 
-/// `function` must hold nothing that refusal_of refuses. `exiting_calls` are the statements that
-/// call a function which may end the thread.
-Divergence find_divergence(const Syntax& syntax, const Function& function,
-                           const std::vector<Index>& exiting_calls);
+/// `function` must hold nothing that refusal_of refuses.
+Divergence find_divergence(const Syntax& syntax, const Function& function, const ControlFlow& flow);
 
 }  // namespace ringlane::ptx

@@ -2,23 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <initializer_list>
 #include <limits>
 #include <unordered_map>
 
 namespace ringlane::ptx {
 namespace {
 
-using Words = std::initializer_list<std::string_view>;
-
 // The arena's alignment, which no variable in it can exceed.
 constexpr std::uint64_t kMaxSharedAlignment = 128;
 constexpr std::string_view kClusters = "it uses thread block clusters";
-constexpr std::string_view kUnknownLabel = "it branches to an unknown label";
-
-bool is_among(std::string_view word, Words words) {
-  return std::ranges::find(words, word) != words.end();
-}
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
@@ -131,14 +123,6 @@ bool is_label(const Operand& operand) {
   return operand.size() == 1 && operand.front().kind == Term::Kind::label;
 }
 
-bool has_known_targets(const Function& function, const Statement& branch) {
-  if (branch.operands.empty() || !is_label(branch.operands.back())) {
-    return false;
-  }
-  const Statement& target = function.body[branch.operands.back().front().index];
-  return (target.kind == Statement::Kind::targets) == (branch.text == "brx");
-}
-
 std::string refusal_of_role(const Syntax& syntax, const Function& function,
                             const Statement& statement) {
   switch (role_of(statement)) {
@@ -148,8 +132,6 @@ std::string refusal_of_role(const Syntax& syntax, const Function& function,
       return refusal_of_barrier(statement);
     case Role::call:
       return refusal_of_call(syntax, statement);
-    case Role::branch:
-      return has_known_targets(function, statement) ? "" : std::string(kUnknownLabel);
     case Role::collective:
       if (!statement.has(".sync") || statement.operands.empty()) {
         return fmt::format("it uses '{}' without a mask of lanes", statement.text);
@@ -260,6 +242,28 @@ Role role_of(const Statement& statement) {
                                                                   : found->second;
 }
 
+bool writes_first_operand(const Statement& statement) {
+  if (statement.operands.empty() || statement.operands.front().front().text == "[") {
+    return false;
+  }
+  switch (role_of(statement)) {
+    case Role::unknown:
+    case Role::arithmetic:
+    case Role::varying:
+    case Role::load:
+    case Role::matrix:
+      return true;
+    case Role::barrier:
+      return statement.has(".red");
+    case Role::collective:
+      return statement.operands.size() > 1;
+    case Role::call:
+      return callee_position(statement) == 1;
+    default:
+      return false;
+  }
+}
+
 std::optional<TaskRegister> task_register(std::string_view name) {
   const Words names = {"%tid", "%ntid", "%ctaid", "%nctaid", "%warpid"};
   const auto* found = std::ranges::find(names, name);
@@ -277,6 +281,14 @@ bool names_space(const Statement& statement, std::string_view space) {
 
 bool has_wide_type(const Statement& statement) {
   return statement.has(".u64") || statement.has(".b64") || statement.has(".s64");
+}
+
+bool is_floating_type(std::string_view modifier) {
+  return is_among(modifier, {".f32", ".f64", ".f16", ".f16x2", ".bf16", ".bf16x2", ".f32x2"});
+}
+
+bool has_floating_type(const Statement& statement) {
+  return std::ranges::any_of(statement.modifiers, is_floating_type);
 }
 
 std::optional<Reference> reference_in(const Operand& operand) {
@@ -323,10 +335,26 @@ std::size_t callee_position(const Statement& call) {
   return !call.operands.empty() && call.operands.front().front().text == "(" ? 1 : 0;
 }
 
+bool has_known_labels(const Function& function, const Statement& statement) {
+  if (statement.kind == Statement::Kind::targets) {
+    return std::ranges::all_of(statement.operands, is_label);
+  }
+  if (role_of(statement) != Role::branch) {
+    return true;
+  }
+  if (statement.operands.empty() || !is_label(statement.operands.back())) {
+    return false;
+  }
+  const Statement& target = function.body[statement.operands.back().front().index];
+  return (target.kind == Statement::Kind::targets) == (statement.text == "brx");
+}
+
 std::string refusal_of(const Syntax& syntax, const Function& function, const Statement& statement) {
+  if (!has_known_labels(function, statement)) {
+    return "it branches to an unknown label";
+  }
   if (statement.kind != Statement::Kind::instruction) {
-    // Only a table of targets has operands.
-    return std::ranges::all_of(statement.operands, is_label) ? "" : std::string(kUnknownLabel);
+    return {};
   }
   std::string refusal = refusal_of_modifiers(statement);
   if (refusal.empty()) {

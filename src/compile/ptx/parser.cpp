@@ -72,7 +72,8 @@ class Parser {
     lexer_.expect(".target");
     syntax_.target = lexer_.expect(Token::Kind::name, "a target such as sm_90").text;
     while (lexer_.accept(",")) {
-      lexer_.expect(Token::Kind::name, "a target option");
+      syntax_.is_for_debugging |=
+          lexer_.expect(Token::Kind::name, "a target option").text == "debug";
     }
     while (!lexer_.at(Token::Kind::end)) {
       parse_directive();
@@ -324,8 +325,9 @@ class Parser {
     if (lexer_.at("(")) {
       function_.parameter_text = parse_parameters();
     }
-    while (lexer_.at(Token::Kind::dotted)) {
+    for (const Token first = lexer_.peek(); lexer_.at(Token::Kind::dotted);) {
       parse_function_directive();
+      function_.directive_text = lexer_.text_since(first);
     }
     if (!lexer_.accept(";")) {
       if (syntax_.functions[index].is_defined) {

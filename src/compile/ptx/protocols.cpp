@@ -16,6 +16,9 @@ namespace {
 constexpr std::uint32_t kWorkerThreads = 1024;
 constexpr std::uint32_t kReturnedOffset = 4 * kWorkerThreads;
 constexpr std::uint32_t kLaneScratchBytes = kReturnedOffset + (4 * kWorkerThreads / 32);
+// For a block of one warp, the same is indexed by %laneid.
+constexpr std::uint32_t kOneWarpReturnedOffset = 4 * 32;
+constexpr std::uint32_t kOneWarpScratchBytes = 256;
 
 // The tally that drains barriers follows it: how many threads have returned, and how many vote yes.
 constexpr std::uint32_t kVotesOffset = 4;
@@ -76,17 +79,23 @@ std::string compute_task_register(std::size_t bit) {
       name);
 }
 
-std::string locate_lane_scratch() {
+// Whether the function, or one that it calls, runs anything over a mask of lanes.
+bool uses_masks(const Traits& traits, const Protocols& protocols) {
+  return traits.has_collective || (traits.has_barrier && protocols.is_one_warp);
+}
+
+std::string locate_lane_scratch(const Protocols& protocols) {
   return fmt::format(
-      "\t.reg .b32 %rl_members, %rl_here, %rl_absent, %rl_lane;\n"
+      "\t.reg .b32 %rl_here, %rl_absent, %rl_lane;\n"
       "\t.reg .b32 %rl_waiting, %rl_warp_waiting, %rl_returned;\n"
-      "\tmov.u32 %rl_word, %tid.x;\n"
+      "\tmov.u32 %rl_word, {};\n"
       "\tmad.lo.u32 %rl_waiting, %rl_word, 4, %rl_arena;\n"
       "\tshr.u32 %rl_word, %rl_word, 5;\n"
       "\tmad.lo.u32 %rl_warp_waiting, %rl_word, 128, %rl_arena;\n"
       "\tmad.lo.u32 %rl_returned, %rl_word, 4, %rl_arena;\n"
       "\tadd.u32 %rl_returned, %rl_returned, {};\n",
-      kReturnedOffset);
+      protocols.is_one_warp ? "%laneid" : "%tid.x",
+      protocols.is_one_warp ? kOneWarpReturnedOffset : kReturnedOffset);
 }
 
 // The lowest of the lanes in %rl_here marks them all, as 32 atomics on one word would queue up.
@@ -101,11 +110,13 @@ constexpr std::string_view kMarkLanes =
 // between them, so all that read the tally there see the same. barrier.red would need only one, but
 // when the lanes of a warp come from different statements, the hardware runs one of those for all,
 // and ptxas does not give each the same result register.
-constexpr std::string_view kMeet = "\tbarrier.sync %rl_barrier, %rl_barrier_threads;\n";
+constexpr std::string_view kBlockBarrier = "\tbarrier.sync %rl_barrier, %rl_barrier_threads;\n";
+// Unlike a vote, this also orders the lanes' accesses to memory.
+constexpr std::string_view kWarpBarrier = "\tbar.warp.sync %rl_members;\n";
 
 std::string read_tally(std::string_view result, std::uint32_t offset) {
-  return fmt::format("{0}\tld.volatile.shared.u32 {1}, [%rl_tally+{2}];\n{0}", kMeet, result,
-                     offset);
+  return fmt::format("{0}\tld.volatile.shared.u32 {1}, [%rl_tally+{2}];\n{0}", kBlockBarrier,
+                     result, offset);
 }
 
 // Each voter takes its vote back afterwards, which leaves the word at 0 for the next count.
@@ -145,10 +156,12 @@ std::string start_kernel(const Traits& traits, const Protocols& protocols) {
   }
   if (protocols.drains_barriers) {
     text += fmt::format("\tst.shared.u32 [%rl_tally], 0;\n\tst.shared.u32 [%rl_tally+{}], 0;\n{}",
-                        kVotesOffset, kMeet);
+                        kVotesOffset, kBlockBarrier);
   }
   if (protocols.takes_idle_lanes) {
     text += "\t.reg .pred %rl_idle;\n\tsetp.lt.s32 %rl_idle, %rl_thread, 0;\n";
+    text +=
+        protocols.is_one_warp ? "\tvote.sync.ballot.b32 %rl_lanes, !%rl_idle, 0xffffffff;\n" : "";
     text += protocols.tracks_lanes ? mark_returning("%rl_idle") : "";
     text += fmt::format("\t@%rl_idle bra {};\n", kReturnLabel);
   }
@@ -171,8 +184,17 @@ Protocols Protocols::for_ragged_blocks(const Traits& kernel) {
           .takes_idle_lanes = kernel.has_barrier || kernel.has_collective};
 }
 
+Protocols Protocols::for_one_warp(const Traits& kernel) {
+  const Protocols whole = for_whole_warps(kernel);
+  // A matrix instruction needs every lane, so it must find out about the idle ones.
+  return {.tracks_lanes = whole.drains_barriers || whole.tracks_lanes || kernel.has_matrix,
+          .takes_idle_lanes = true,
+          .is_one_warp = true};
+}
+
 std::uint32_t Protocols::scratch_bytes() const {
-  return (tracks_lanes ? kLaneScratchBytes : 0) + (drains_barriers ? kTallyBytes : 0);
+  const std::uint32_t lane_bytes = is_one_warp ? kOneWarpScratchBytes : kLaneScratchBytes;
+  return (tracks_lanes ? lane_bytes : 0) + (drains_barriers ? kTallyBytes : 0);
 }
 
 std::string task_register_name(std::size_t bit) {
@@ -193,9 +215,10 @@ std::vector<std::string_view> inputs_of(const Traits& traits, const Protocols& p
   add_if(registers[bit_of(TaskRegister::ctaid, 0)], "block_x");
   add_if(registers[bit_of(TaskRegister::ctaid, 1)] || registers[bit_of(TaskRegister::ctaid, 2)],
          "block_yz");
-  add_if(traits.has_barrier, "barrier");
-  add_if(traits.has_barrier, "barrier_threads");
-  add_if(traits.uses_shared || (traits.has_collective && protocols.tracks_lanes) ||
+  add_if(traits.has_barrier && !protocols.is_one_warp, "barrier");
+  add_if(traits.has_barrier && !protocols.is_one_warp, "barrier_threads");
+  add_if(uses_masks(traits, protocols) && protocols.is_one_warp, "lanes");
+  add_if(traits.uses_shared || (uses_masks(traits, protocols) && protocols.tracks_lanes) ||
              (traits.has_barrier && protocols.drains_barriers),
          "arena");
   add_if(traits.may_exit, "exited");
@@ -214,6 +237,23 @@ std::string declare_inputs(const Function& function, const Traits& traits,
   return text;
 }
 
+std::string hand_over_one_warp(std::string_view symbol) {
+  std::string loads;
+  std::string arguments;
+  for (const std::string_view input : kConvention) {
+    loads += fmt::format("\t.reg .b32 %rl_{0};\n\tld.param.b32 %rl_{0}, [$rl_{0}];\n", input);
+    arguments += fmt::format("{}%rl_{}", arguments.empty() ? "" : ", ", input);
+  }
+  return fmt::format(
+      "\t{{\n{}\t.reg .pred %rl_wide;\n"
+      "\tsetp.ne.u32 %rl_wide, %rl_barrier_threads, 32;\n"
+      "\t@%rl_wide bra $rl_several_warps;\n"
+      "\tcall {}, ({});\n"
+      "\tret;\n"
+      "$rl_several_warps:\n\t}}\n",
+      loads, symbol, arguments);
+}
+
 std::string prologue(const Function& function, const Summary& summary, const Protocols& protocols) {
   const Traits& traits = summary.traits;
   std::string text = "\t.reg .b32 %rl_word;\n\t.reg .pred %rl_test;\n";
@@ -227,7 +267,7 @@ std::string prologue(const Function& function, const Summary& summary, const Pro
   }
   for (const std::string_view input : inputs) {
     text += fmt::format("\t.reg .b32 %rl_{};\n", input);
-    if (!function.is_kernel || input != "exited") {
+    if (!function.is_kernel || !is_among(input, {"exited", "lanes"})) {
       text += fmt::format("\tld.param.b32 %rl_{0}, [$rl_{0}];\n", input);
     }
   }
@@ -243,8 +283,9 @@ std::string prologue(const Function& function, const Summary& summary, const Pro
     text += fmt::format("\t.reg .b32 %rl_tally;\n\tadd.u32 %rl_tally, %rl_arena, {};\n",
                         protocols.scratch_bytes() - kTallyBytes);
   }
-  if (traits.has_collective && protocols.tracks_lanes) {
-    text += locate_lane_scratch();
+  if (uses_masks(traits, protocols) && (protocols.tracks_lanes || protocols.is_one_warp)) {
+    text += "\t.reg .b32 %rl_members;\n";
+    text += protocols.tracks_lanes ? locate_lane_scratch(protocols) : "";
   }
   return function.is_kernel ? text + start_kernel(traits, protocols) : text;
 }
@@ -264,15 +305,27 @@ std::string epilogue(const Function& function, const Traits& traits, const Proto
 }
 
 std::string barrier(const Protocols& protocols, bool is_aligned) {
+  if (protocols.is_one_warp) {
+    return std::string(kWarpBarrier);
+  }
   if (!protocols.drains_barriers) {
     return fmt::format("\tbarrier.sync{} %rl_barrier, %rl_barrier_threads;\n",
                        is_aligned ? ".aligned" : "");
   }
-  return fmt::format("{0}{0}", kMeet);
+  return fmt::format("{0}{0}", kBlockBarrier);
 }
 
 std::string barrier_vote(const Protocols& protocols, bool is_aligned, std::string_view operation,
                          std::string_view result, std::string_view predicate) {
+  if (protocols.is_one_warp && operation == ".popc") {
+    return fmt::format(
+        "{}\tvote.sync.ballot.b32 %rl_word, {}, %rl_members;\n\tpopc.b32 {}, %rl_word;\n",
+        kWarpBarrier, predicate, result);
+  }
+  if (protocols.is_one_warp) {
+    return fmt::format("{}\tvote.sync.{}.pred {}, {}, %rl_members;\n", kWarpBarrier,
+                       operation == ".and" ? "all" : "any", result, predicate);
+  }
   if (!protocols.drains_barriers) {
     return fmt::format("\tbarrier.red{}{}{} {}, %rl_barrier, %rl_barrier_threads, {};\n", operation,
                        is_aligned ? ".aligned" : "", operation == ".popc" ? ".u32" : ".pred",
@@ -285,6 +338,10 @@ std::string barrier_vote(const Protocols& protocols, bool is_aligned, std::strin
   const bool is_all = operation == ".and";
   return count_votes("%rl_word", predicate, is_all) +
          fmt::format("\tsetp.{}.u32 {}, %rl_word, 0;\n", is_all ? "eq" : "ne", result);
+}
+
+std::string drop_idle_lanes(std::string_view mask) {
+  return fmt::format("\tand.b32 %rl_members, %rl_lanes, {};\n", mask);
 }
 
 std::string gather_lanes(std::string_view mask, std::string_view site, std::string_view whole) {

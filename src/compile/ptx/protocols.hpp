@@ -22,9 +22,13 @@ struct Protocols {
   /// Collectives leave out the lanes that have returned.
   bool tracks_lanes = false;
   bool takes_idle_lanes = false;
+  /// The block is one warp or less, so a barrier is a warp collective, and idle lanes just return.
+  bool is_one_warp = false;
 
   static Protocols for_whole_warps(const Traits& kernel);
   static Protocols for_ragged_blocks(const Traits& kernel);
+  /// For the blocks of one warp that would otherwise drain barriers.
+  static Protocols for_one_warp(const Traits& kernel);
 
   /// What they take from the start of the arena. A multiple of its alignment.
   [[nodiscard]] std::uint32_t scratch_bytes() const;
@@ -47,15 +51,22 @@ std::vector<std::string_view> inputs_of(const Traits& traits, const Protocols& p
 std::string declare_inputs(const Function& function, const Traits& traits,
                            const Protocols& protocols);
 
+/// The start of a kernel that passes a block of one warp on to the function `symbol`.
+std::string hand_over_one_warp(std::string_view symbol);
+
 std::string prologue(const Function& function, const Summary& summary, const Protocols& protocols);
 /// From kReturnLabel to `ret`.
 std::string epilogue(const Function& function, const Traits& traits, const Protocols& protocols);
 
 /// A plain barrier stays aligned if it was, since kernels rely on that to bring a warp together.
+/// In a block of one warp, it is over kMembers.
 std::string barrier(const Protocols& protocols, bool is_aligned);
 /// `operation` is ".popc", ".and" or ".or".
 std::string barrier_vote(const Protocols& protocols, bool is_aligned, std::string_view operation,
                          std::string_view result, std::string_view predicate);
+
+/// For a block of one warp: puts in kMembers the lanes of `mask` that belong to the block.
+std::string drop_idle_lanes(std::string_view mask);
 
 /// Jumps to `whole` if all lanes of `mask` are here together. Otherwise waits until each has
 /// arrived or returned, and falls through with the former in kMembers. Its labels start with

@@ -2,41 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
 #include "compile/ptx/instructions.hpp"
+#include "compile/ptx/text.hpp"
 
 namespace ringlane::ptx {
 namespace {
 
 // Compilers put a jump or two between a branch and the `ret` that it leads to.
 constexpr int kStepsToReturn = 16;
-
-std::string text_of(const Operand& operand) {
-  std::string text;
-  for (const Term& term : operand) {
-    text += term.text;
-    text += term.text == "," ? " " : "";
-  }
-  return text;
-}
-
-std::string predicate_of(const Guard& guard, bool is_inverted = false) {
-  return fmt::format("{}{}", guard.is_negated != is_inverted ? "!" : "", guard.predicate.text);
-}
-
-std::string guard_of(const Statement& statement) {
-  return statement.guard ? fmt::format("@{} ", predicate_of(*statement.guard)) : "";
-}
-
-std::string join(const std::vector<std::string>& parts) {
-  std::string text;
-  for (const std::string& part : parts) {
-    text += text.empty() || part.empty() ? "" : ", ";
-    text += part;
-  }
-  return text;
-}
 
 bool is_generic(const Statement& statement) {
   return !names_space(statement, ".shared") && !names_space(statement, ".param");
@@ -57,7 +30,9 @@ class Rewriter {
       write_statement(node);
     }
     // The body has a scope of its own, as it may declare names that the parameters have.
-    return fmt::format("{}\n{{\n{}{}\t{{\n{}\t}}\n{}}}\n\n", header(),
+    const bool hands_over = function_.is_kernel && !variant_.one_warp_symbol.empty();
+    return fmt::format("{}\n{{\n{}{}{}\t{{\n{}\t}}\n{}}}\n\n", header(),
+                       hands_over ? hand_over_one_warp(variant_.one_warp_symbol) : "",
                        prologue(function_, summary_, protocols_), temporaries_, text_,
                        epilogue(function_, summary_.traits, protocols_));
   }
@@ -66,8 +41,8 @@ class Rewriter {
   [[nodiscard]] std::string header() const {
     const std::string inputs = declare_inputs(function_, summary_.traits, protocols_);
     if (function_.is_kernel) {
-      return fmt::format("// {}\n.visible .func {}(\n\t{})", function_.name, variant_.symbol,
-                         inputs);
+      return fmt::format("// {}\n{}.func {}(\n\t{})", function_.name,
+                         protocols_.is_one_warp ? "" : ".visible ", variant_.symbol, inputs);
     }
     return fmt::format("// {}\n.func {} {}(\n\t{})", function_.name, function_.result_text,
                        variant_.name_of(index_),
@@ -105,7 +80,7 @@ class Rewriter {
     }
     if (role == Role::barrier) {
       write_guarded(statement, [&] { write_barrier(statement); });
-    } else if (role == Role::collective && tracks_lanes) {
+    } else if (role == Role::collective && (tracks_lanes || protocols_.is_one_warp)) {
       write_guarded(statement, [&] { write_collective(statement); });
     } else if (role == Role::matrix && tracks_lanes && !is_warp_whole_) {
       write_guarded(statement, [&] { write_matrix(statement); });
@@ -234,6 +209,9 @@ class Rewriter {
   }
 
   void write_barrier(const Statement& statement) {
+    if (protocols_.is_one_warp) {
+      write_members("0xffffffff");
+    }
     const bool is_aligned = statement.text == "bar" || statement.has(".aligned");
     for (const std::string_view operation : {".popc", ".and", ".or"}) {
       if (statement.has(".red") && statement.has(operation)) {
@@ -246,11 +224,25 @@ class Rewriter {
     text_ += barrier(protocols_, is_aligned);
   }
 
+  // For a block of one warp: puts in kMembers the lanes of `mask` that are still running.
+  void write_members(std::string_view mask) {
+    text_ += drop_idle_lanes(mask);
+    if (protocols_.tracks_lanes) {
+      const std::string site = new_site();
+      text_ += gather_lanes(kMembers, site, site + "_whole") + site + "_whole:\n";
+    }
+  }
+
   // The usual case keeps its own copy of the instruction, which is faster with a constant mask.
   void write_collective(const Statement& statement) {
     const std::vector<std::string> operands = write_operands(statement);
     std::vector<std::string> narrowed = operands;
     narrowed.back() = kMembers;
+    if (protocols_.is_one_warp) {
+      write_members(operands.back());
+      write_plain(statement, narrowed);
+      return;
+    }
     const std::string site = new_site();
     text_ += gather_lanes(operands.back(), site, site + "_whole");
     write_plain(statement, narrowed);
@@ -316,20 +308,11 @@ class Rewriter {
   std::string temporaries_;
   std::string text_;
   std::size_t names_made_ = 0;
-  bool is_warp_whole_ =
-      false;  // Since the last branch or label, a matrix instruction has shown it.
+  // Whether a matrix instruction has found all lanes present since the last branch or label.
+  bool is_warp_whole_ = false;
 };
 
 }  // namespace
-
-bool is_private_table(const Declaration& variable) {
-  constexpr std::array<std::string_view, 5> kPrefixes = {"$str", "_$_str", "__cudart_", "__const_$",
-                                                         "__unnamed_"};
-  return !variable.holds_addresses && !variable.definition.empty() &&
-         std::ranges::any_of(kPrefixes, [&variable](std::string_view prefix) {
-           return variable.name.starts_with(prefix);
-         });
-}
 
 std::string VariableTable::load_address(Index declaration, std::string_view reg) {
   const Declaration& variable = syntax_.declarations[declaration];
@@ -337,11 +320,7 @@ std::string VariableTable::load_address(Index declaration, std::string_view reg)
   const auto [source, is_new] = sources_.try_emplace(declaration);
   if (is_new && is_private) {
     source->second = fmt::format("{}_table{}", prefix_, declaration);
-    const auto name_start =
-        static_cast<std::size_t>(variable.name.data() - variable.definition.data());
-    copies_ +=
-        fmt::format(".global {}{}{};\n", variable.definition.substr(0, name_start), source->second,
-                    variable.definition.substr(name_start + variable.name.size()));
+    copies_ += fmt::format(".global {};\n", definition_as(variable, source->second));
   } else if (is_new) {
     source->second = fmt::format("[{}+{}]", symbol(), sizeof(std::uint64_t) * variables_.size());
     variables_.emplace_back(variable.name);

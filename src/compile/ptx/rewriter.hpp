@@ -12,9 +12,6 @@
 
 namespace ringlane::ptx {
 
-/// Whether the variable is a compiler's own read-only table, of which adapted text keeps a copy.
-bool is_private_table(const Declaration& variable);
-
 /// The `.global` and `.const` variables that an adapted text uses.
 class VariableTable {
  public:
@@ -46,6 +43,7 @@ struct Variant {
   Protocols protocols;
   std::string_view prefix;
   std::string symbol;
+  std::string_view one_warp_symbol;  ///< The version to which it hands such blocks, if any.
 
   [[nodiscard]] std::string name_of(Index function) const;
 };

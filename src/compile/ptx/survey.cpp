@@ -2,10 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <limits>
 #include <set>
 #include <unordered_set>
 
 #include "compile/ptx/divergence.hpp"
+#include "compile/ptx/waiting.hpp"
 
 namespace ringlane::ptx {
 namespace {
@@ -14,6 +17,8 @@ namespace {
 constexpr std::uint64_t kDynamicSharedAlignment = 16;
 // Every caller gets a copy of a refusal, which may quote a name of any length.
 constexpr std::size_t kMaxRefusalBytes = 1024;
+// A chain of functions that each call the next twice would overflow any count.
+constexpr std::uint64_t kMaxInstructions = std::numeric_limits<std::uint32_t>::max();
 
 std::optional<Index> callee_of(const Statement& statement) {
   const std::size_t position = callee_position(statement);
@@ -29,9 +34,26 @@ Traits traits_of(const Statement& statement) {
   Traits traits;
   traits.has_barrier = role == Role::barrier;
   traits.has_collective = role == Role::collective || role == Role::matrix;
+  traits.has_matrix = role == Role::matrix;
   traits.has_async_copy = role == Role::effect && statement.text == "cp";
   traits.may_exit = role == Role::exit;
+  traits.has_volatile_access = statement.has(".volatile");
+  traits.tests_address_space = statement.text == "isspacep";
+  traits.has_moved_pointer = statement.text == "cvta" &&
+                             (names_space(statement, ".const") || names_space(statement, ".param"));
+  traits.polls = polls(statement);
+  // These wait for other blocks or kernels with no loop.
+  traits.may_wait = (role == Role::barrier && statement.has(".cluster")) ||
+                    (statement.text == "griddepcontrol" && statement.has(".wait"));
   return traits;
+}
+
+// For code that cannot be seen. The driver's own functions take long, but wait for nothing.
+void assume_worst(std::string_view name, Traits& traits) {
+  const bool is_known = is_among(name, {"vprintf", "__assertfail", "malloc", "free"});
+  traits.has_loop = true;
+  traits.polls |= !is_known;
+  traits.may_wait |= !is_known;
 }
 
 std::string refusal_of_directive(std::string_view directive) {
@@ -42,6 +64,16 @@ std::string refusal_of_directive(std::string_view directive) {
     return "it uses thread block clusters";
   }
   return fmt::format("it uses the directive '{}', which the adapter does not handle", directive);
+}
+
+void note_variable(const Syntax& syntax, Index index, Summary& summary) {
+  const Declaration& variable = syntax.declarations[index];
+  if (variable.space == Space::shared) {
+    summary.shared_variables.push_back(index);
+  }
+  summary.traits.uses_variables |=
+      (variable.space == Space::global || variable.space == Space::constant) &&
+      !is_private_table(variable);
 }
 
 // What can be told from the function's own body.
@@ -57,18 +89,23 @@ Summary summarise_body(const Syntax& syntax, const Function& function) {
     summary.traits.include(traits_of(statement));
     if (const auto callee = callee_of(statement)) {
       summary.callees.push_back(*callee);
+    } else if (role_of(statement) == Role::call) {
+      assume_worst({}, summary.traits);
     }
+    summary.instructions += statement.kind == Statement::Kind::instruction ? 1 : 0;
     for (const Operand& operand : statement.operands) {
       if (const auto bit = task_register_bit(operand)) {
         summary.own_task_registers.set(*bit);
       }
       for (const Term& term : operand) {
-        if (term.kind == Term::Kind::declaration &&
-            syntax.declarations[term.index].space == Space::shared) {
-          summary.shared_variables.push_back(term.index);
+        if (term.kind == Term::Kind::declaration) {
+          note_variable(syntax, term.index, summary);
         }
       }
     }
+  }
+  if (!function.is_defined) {
+    assume_worst(function.name, summary.traits);
   }
   summary.traits.task_registers = summary.own_task_registers;
   summary.traits.may_exit &= !function.is_kernel;
@@ -76,17 +113,23 @@ Summary summarise_body(const Syntax& syntax, const Function& function) {
   return summary;
 }
 
-// A call counts as all the barriers and collectives that it may run.
-void add_divergence(const Syntax& syntax, const Function& function,
-                    const std::vector<Summary>& summaries, Traits& traits) {
-  std::vector<Index> exiting_calls;
+// The statements that call a function with this trait.
+std::vector<Index> calls_with(bool Traits::* trait, const Function& function,
+                              const std::vector<Summary>& summaries) {
+  std::vector<Index> calls;
   for (Index node = 0; node < function.body.size(); ++node) {
     const auto callee = callee_of(function.body[node]);
-    if (callee && summaries[*callee].traits.may_exit) {
-      exiting_calls.push_back(node);
+    if (callee && summaries[*callee].traits.*trait) {
+      calls.push_back(node);
     }
   }
-  const Divergence divergence = find_divergence(syntax, function, exiting_calls);
+  return calls;
+}
+
+// A call counts as all the barriers and collectives that it may run.
+void add_divergence(const Syntax& syntax, const Function& function, const ControlFlow& flow,
+                    const std::vector<Summary>& summaries, Traits& traits) {
+  const Divergence divergence = find_divergence(syntax, function, flow);
   for (Index node = 0; node < function.body.size(); ++node) {
     if (divergence.is_divergent[node]) {
       const auto callee = callee_of(function.body[node]);
@@ -98,7 +141,30 @@ void add_divergence(const Syntax& syntax, const Function& function,
   }
 }
 
-// Every callee is finished by now, unless it is on the way here.
+void analyse_flow(const Syntax& syntax, Index index, std::vector<Summary>& summaries) {
+  const Function& function = syntax.functions[index];
+  Traits& traits = summaries[index].traits;
+  if (!std::ranges::all_of(function.body, [&](const Statement& statement) {
+        return has_known_labels(function, statement);
+      })) {
+    assume_worst({}, traits);
+    return;
+  }
+  const ControlFlow flow(function, calls_with(&Traits::may_exit, function, summaries));
+  traits.has_loop |= flow.loops.any();
+  if (traits.polls && flow.loops.any()) {
+    traits.may_wait |=
+        has_waiting_loop(function, flow, calls_with(&Traits::polls, function, summaries));
+  }
+  if (summaries[index].refusal.empty()) {
+    traits.rounding.include(find_rounding(syntax, function, flow));
+    if (traits.has_barrier || traits.has_collective) {
+      add_divergence(syntax, function, flow, summaries, traits);
+    }
+  }
+}
+
+// Every callee is finished by now, unless the call is recursive.
 void finish(const Syntax& syntax, Index index, std::vector<Summary>& summaries) {
   Summary& summary = summaries[index];
   for (const Index callee_index : summary.callees) {
@@ -106,14 +172,15 @@ void finish(const Syntax& syntax, Index index, std::vector<Summary>& summaries) 
     if (summary.refusal.empty()) {
       summary.refusal = callee.finish_order == 0 ? "it uses recursion" : callee.refusal;
     }
+    if (callee.finish_order == 0) {
+      assume_worst({}, summary.traits);
+    }
     summary.traits.include(callee.traits);
+    summary.instructions = std::min(summary.instructions + callee.instructions, kMaxInstructions);
     summary.local_bytes = std::max(summary.local_bytes, callee.local_bytes);
   }
-  const Function& function = syntax.functions[index];
-  summary.local_bytes += function.local_bytes;
-  if (summary.refusal.empty() && (summary.traits.has_barrier || summary.traits.has_collective)) {
-    add_divergence(syntax, function, summaries, summary.traits);
-  }
+  summary.local_bytes += syntax.functions[index].local_bytes;
+  analyse_flow(syntax, index, summaries);
 }
 
 }  // namespace
@@ -123,8 +190,17 @@ void Traits::include(const Traits& callee) {
   uses_shared |= callee.uses_shared;
   has_barrier |= callee.has_barrier;
   has_collective |= callee.has_collective;
+  has_matrix |= callee.has_matrix;
   has_async_copy |= callee.has_async_copy;
   may_exit |= callee.may_exit;
+  has_volatile_access |= callee.has_volatile_access;
+  uses_variables |= callee.uses_variables;
+  tests_address_space |= callee.tests_address_space;
+  has_moved_pointer |= callee.has_moved_pointer;
+  polls |= callee.polls;
+  has_loop |= callee.has_loop;
+  may_wait |= callee.may_wait;
+  rounding.include(callee.rounding);
   has_divergent_barrier |= callee.has_divergent_barrier;
   has_divergent_collective |= callee.has_divergent_collective;
   has_unfenced_collective |= callee.has_unfenced_collective;
@@ -199,6 +275,15 @@ Footprint footprint_of(const Syntax& syntax, const std::vector<Summary>& summari
     footprint.shared_offsets.try_emplace(index, footprint.dynamic_shared_offset);
   }
   return footprint;
+}
+
+bool is_private_table(const Declaration& variable) {
+  constexpr std::array<std::string_view, 5> kPrefixes = {"$str", "_$_str", "__cudart_", "__const_$",
+                                                         "__unnamed_"};
+  return !variable.holds_addresses && !variable.definition.empty() &&
+         std::ranges::any_of(kPrefixes, [&variable](std::string_view prefix) {
+           return variable.name.starts_with(prefix);
+         });
 }
 
 std::optional<std::size_t> task_register_bit(const Operand& operand) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compile/ptx/instructions.hpp"
+#include "compile/ptx/rounding.hpp"
 #include "compile/ptx/syntax.hpp"
 
 namespace ringlane::ptx {
@@ -25,8 +26,20 @@ struct Traits {
   bool uses_shared = false;
   bool has_barrier = false;
   bool has_collective = false;  ///< Matrix instructions included.
+  bool has_matrix = false;
   bool has_async_copy = false;
   bool may_exit = false;  ///< From within a call. In a kernel's own body, `exit` is just `ret`.
+
+  bool has_volatile_access = false;
+  bool uses_variables = false;  ///< In global or constant memory, and not the compiler's own.
+  bool tests_address_space = false;
+  /// Whether it takes the generic address of a constant or a parameter, which adapting moves.
+  bool has_moved_pointer = false;
+
+  bool polls = false;  ///< As waiting.hpp defines it.
+  bool has_loop = false;
+  bool may_wait = false;
+  Rounding rounding;
 
   bool has_divergent_barrier = false;
   bool has_divergent_collective = false;
@@ -42,10 +55,12 @@ struct Traits {
 };
 
 struct Summary {
-  std::string refusal;  ///< Why a kernel that runs it is not resident. If set, `traits` is partial.
+  /// Why a kernel that runs it is not resident. If set, `traits` lacks rounding and divergence.
+  std::string refusal;
   Traits traits;
-  std::uint64_t local_bytes = 0;  ///< Along the deepest chain of calls.
-  Index finish_order = 0;         ///< Greater than that of any function that it calls.
+  std::uint64_t local_bytes = 0;   ///< Along the deepest chain of calls.
+  std::uint64_t instructions = 0;  ///< Each call counts those of the function that it calls.
+  Index finish_order = 0;          ///< Greater than that of any function that it calls.
 
   // Of the function's own body.
   TaskRegisters own_task_registers;
@@ -65,6 +80,9 @@ struct Footprint {
 };
 
 Footprint footprint_of(const Syntax& syntax, const std::vector<Summary>& summaries, Index kernel);
+
+/// Whether the variable is a compiler's own read-only table, of which rewritten text keeps a copy.
+bool is_private_table(const Declaration& variable);
 
 /// The bit of TaskRegisters that an operand such as `%tid.y` reads, if any.
 std::optional<std::size_t> task_register_bit(const Operand& operand);

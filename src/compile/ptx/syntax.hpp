@@ -94,6 +94,7 @@ struct Function {
   bool is_defined = false;
   std::string_view result_text;     ///< With its parentheses; empty if it returns nothing.
   std::string_view parameter_text;  ///< Without its parentheses.
+  std::string_view directive_text;  ///< Between the parameters and the body, as `.maxntid 128`.
   std::vector<Index> parameters;
   std::vector<std::uint32_t> max_block;
   std::vector<std::uint32_t> required_block;
@@ -108,6 +109,7 @@ struct Syntax {
   std::string_view version;
   std::string_view target;
   bool has_64_bit_addresses = false;
+  bool is_for_debugging = false;  ///< As from `nvcc -G`, which turns the optimiser off.
   /// Whether an initialiser holds an offset into the constant bank, as opposed to a generic
   /// address.
   bool stores_constant_offsets = false;
