@@ -58,7 +58,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     # The command calls MPI too, and shares the library's plumbing for errors and for MPI-IO.
     "tools/cli/mpi/": [
         *(*PUBLIC, MPI, BASE, "tools/cli/", "libs/io/", "<mpi"),
-        *("libs/mpi/calls.hpp", "libs/mpi/shared_file.hpp"),
+        *("libs/mpi/calls.hpp", "libs/mpi/gather.hpp", "libs/mpi/shared_file.hpp"),
     ],
     "python/": PUBLIC,
     "examples/": [*PUBLIC, HSA, MPI, PORTING, "<cuda", "<hsa/", "<mpi"],

@@ -11,9 +11,9 @@ command_packages=(
   libfast-float-dev zlib1g-dev                       # Matrix Market
 )
 # Optional parts. run.sh installs each one when a command first needs it.
-pcap_packages=(libpcap-dev)
+hdf5_packages=(libhdf5-dev)
 zeromq_packages=(libzmq3-dev)
-format_packages=("${pcap_packages[@]}" "${zeromq_packages[@]}")
+format_packages=("${hdf5_packages[@]}" "${zeromq_packages[@]}")
 blas_packages=(libopenblas0)
 amd_packages=(libamd-comgr-dev)
 opencl_packages=(ocl-icd-opencl-dev)

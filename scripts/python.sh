@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
 folder=$root/build-python
-packages=(nanobind scikit-build-core numpy matplotlib auditwheel patchelf wheel)
+packages=(nanobind scikit-build-core numpy matplotlib auditwheel patchelf wheel h5py pyzmq spead2)
 # The oldest versions that we support, which some tests put on their path. They are kept apart.
 oldest=('nvidia-cuda-'{nvrtc,runtime,nvcc}'-cu12==12.0.*' 'numpy==1.24.0; python_version < "3.12"')
 

@@ -21,7 +21,7 @@ for word in "$@" "${RINGLANE_DEVICE-}"; do
   word=${word,,}
   case ${word#--*=} in
     cholesky) packages+=("${blas_packages[@]}") ;;
-    pcap:*) packages+=("${pcap_packages[@]}") ;;
+    *.h5 | *.h5:* | *.hdf5 | *.hdf5:* | *.nxs | *.nxs:*) packages+=("${hdf5_packages[@]}") ;;
     zmq+*) packages+=("${zeromq_packages[@]}") ;;
     devices | opencl | opencl:* | *.cl | *.cl:*) packages+=("${opencl_packages[@]}") ;;
     gfx* | *.s | *.s:* | *.co | *.hsaco | --disassemble)

@@ -16,6 +16,7 @@ ringlane_layer(ringlane_core
 target_compile_definitions(ringlane_core PRIVATE RINGLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ringlane_core PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 
+add_subdirectory(base)
 add_subdirectory(compile)
 add_subdirectory(backends)
 if(CUDAToolkit_FOUND)

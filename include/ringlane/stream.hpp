@@ -4,6 +4,8 @@
 
 #include <ringlane/ringlane.hpp>
 #include <ringlane/stream/external.hpp>
+#include <ringlane/stream/guarded_buffer.hpp>
+#include <ringlane/stream/layout.hpp>
 #include <ringlane/stream/pipeline.hpp>
 #include <ringlane/stream/producer.hpp>
 #include <ringlane/stream/sinks.hpp>

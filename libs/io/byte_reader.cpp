@@ -103,8 +103,7 @@ std::FILE* ByteReader::open_stream(bool buffered) {
       std::ranges::copy(bytes, reinterpret_cast<std::byte*>(destination));
       return std::ssize(bytes);
     } catch (...) {
-      reader.stream_failure_ = std::current_exception();
-      return -1;
+      return -1;  // errno still has the cause.
     }
   };
   std::FILE* stream = fopencookie(this, "r", functions);
@@ -115,12 +114,6 @@ std::FILE* ByteReader::open_stream(bool buffered) {
     std::setvbuf(stream, nullptr, _IONBF, 0);
   }
   return stream;
-}
-
-void ByteReader::rethrow_stream_failure() const {
-  if (stream_failure_) {
-    std::rethrow_exception(stream_failure_);
-  }
 }
 
 std::optional<std::size_t> ByteReader::remaining_bytes() const {

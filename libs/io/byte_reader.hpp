@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdio>
-#include <exception>
 #include <functional>
 #include <optional>
 #include <span>
@@ -32,8 +31,6 @@ class ByteReader {
   /// The same data for a C library. Close it before this object goes. Unless it is `buffered`, it
   /// takes no more than it is asked for, so that read() can go on after it.
   std::FILE* open_stream(bool buffered);
-  /// Throws what made a read of such a stream fail, if anything did.
-  void rethrow_stream_failure() const;
 
   /// What is left to read. A pipe does not know.
   [[nodiscard]] std::optional<std::size_t> remaining_bytes() const;
@@ -53,7 +50,6 @@ class ByteReader {
   std::size_t end_ = 0;
   bool ended_ = false;
   bool gave_up_ = false;
-  std::exception_ptr stream_failure_;
 };
 
 }  // namespace ringlane::io

@@ -58,8 +58,8 @@ Bytes ip_packet(Link link, Bytes frame) {
 
 }  // namespace
 
-void DatagramDecoder::add(Bytes frame) {
-  const Bytes packet = ip_packet(link_, frame);
+void DatagramDecoder::add(Link link, Bytes frame) {
+  const Bytes packet = ip_packet(link, frame);
   const std::size_t version = u8(packet, 0) >> 4U;
   if (version == 4) {
     add_ipv4(packet);
@@ -75,24 +75,25 @@ void DatagramDecoder::add_ipv4(Bytes packet) {
   const std::size_t header_bytes = 4 * (u8(packet, 0) & 0xFU);
   const std::size_t total_bytes = u16(packet, 2);
   if (header_bytes < kIpv4HeaderBytes || total_bytes < header_bytes) {
-    add_udp({}, true);
+    add_udp({}, {}, true);
     return;
   }
   const std::size_t placement = u16(packet, 6);
-  Fragment fragment{.key = {std::byte{4}},
+  Fragment fragment{.key = {Endpoint::of(slice(packet, 12, 4)), Endpoint::of(slice(packet, 16, 4)),
+                            u16(packet, 4)},
                     .offset = (placement & 0x1FFFU) * kUnitBytes,
                     .last = (placement & 0x2000U) == 0,
                     .cut = packet.size() < total_bytes,
                     .bytes = slice(packet, header_bytes, total_bytes - header_bytes)};
-  std::ranges::copy(slice(packet, 12, 8), &fragment.key[1]);
-  std::ranges::copy(slice(packet, 4, 2), &fragment.key[33]);
   add_fragment(fragment);
 }
 
 void DatagramDecoder::add_ipv6(Bytes packet) {
   const std::size_t payload_bytes = u16(packet, 4);
   Bytes rest = slice(packet, kIpv6HeaderBytes, payload_bytes);
-  Fragment fragment{.key = {std::byte{6}}, .cut = rest.size() < payload_bytes};
+  Fragment fragment{
+      .key = {Endpoint::of(slice(packet, 8, 16)), Endpoint::of(slice(packet, 24, 16))},
+      .cut = rest.size() < payload_bytes};
   std::size_t next = u8(packet, 6);
   while (!rest.empty() &&
          (next == IPPROTO_HOPOPTS || next == IPPROTO_ROUTING || next == IPPROTO_DSTOPTS)) {
@@ -103,8 +104,7 @@ void DatagramDecoder::add_ipv6(Bytes packet) {
     next = u8(rest, 0);
     fragment.offset = u16(rest, 2) & 0xFFF8U;
     fragment.last = (u16(rest, 2) & 1U) == 0;
-    std::ranges::copy(slice(packet, 8, 32), &fragment.key[1]);
-    std::ranges::copy(slice(rest, 4, 4), &fragment.key[33]);
+    fragment.key.identification = u16(rest, 4) << 16U | u16(rest, 6);
     rest = slice(rest, 8);
   }
   if (next == IPPROTO_UDP) {
@@ -115,7 +115,7 @@ void DatagramDecoder::add_ipv6(Bytes packet) {
 
 void DatagramDecoder::add_fragment(const Fragment& fragment) {
   if (fragment.offset == 0 && fragment.last) {
-    add_udp(fragment.bytes, fragment.cut);
+    add_udp(fragment.key, fragment.bytes, fragment.cut);
     return;
   }
   auto datagram = std::ranges::find(pending_, fragment.key, &Pending::key);
@@ -128,7 +128,7 @@ void DatagramDecoder::add_fragment(const Fragment& fragment) {
   datagram->merge(fragment);
   if (datagram->whole()) {
     reassembled_ = std::move(datagram->bytes);
-    add_udp(reassembled_, datagram->damaged);
+    add_udp(datagram->key, reassembled_, datagram->damaged);
     pending_.erase(datagram);
   }
 }
@@ -160,8 +160,9 @@ bool DatagramDecoder::Pending::whole() const {
   return total_bytes && units.count() == (bytes.size() + kUnitBytes - 1) / kUnitBytes;
 }
 
-void DatagramDecoder::add_udp(Bytes segment, bool damaged) {
+void DatagramDecoder::add_udp(const Key& key, Bytes segment, bool damaged) {
   Datagram& datagram = ready_.emplace_back();
+  datagram.sender = {key.from.address, static_cast<std::uint16_t>(u16(segment, 0))};
   if (segment.size() >= 4) {
     datagram.port = static_cast<std::uint16_t>(u16(segment, 2));
   }
@@ -174,7 +175,7 @@ void DatagramDecoder::add_udp(Bytes segment, bool damaged) {
 
 void DatagramDecoder::give_up_oldest() {
   const Pending& oldest = pending_.front();
-  add_udp(oldest.units[0] ? Bytes{oldest.bytes} : Bytes{}, true);
+  add_udp(oldest.key, oldest.units[0] ? Bytes{oldest.bytes} : Bytes{}, true);
   pending_.pop_front();
 }
 

@@ -1,7 +1,6 @@
 // Finds the UDP datagrams in captured link-layer frames. It trusts no byte of them.
 #pragma once
 
-#include <array>
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
@@ -11,12 +10,15 @@
 #include <span>
 #include <vector>
 
+#include "io/endpoint.hpp"
+
 namespace ringlane::io {
 
 enum class Link : std::uint8_t { ethernet, linux_cooked, linux_cooked_2, loopback, raw_ip };
 
 struct Datagram {
   std::optional<std::uint16_t> port{};  ///< The destination. A damaged datagram may not tell.
+  Endpoint sender{};
   std::span<const std::byte> payload{};
   bool damaged = false;  ///< Cut short, inconsistent, or short of a fragment. It has no payload.
 };
@@ -29,10 +31,8 @@ class DatagramDecoder {
   /// the memory at 16 MiB, and keeps a reused identification from joining an old fragment.
   static constexpr std::size_t kMaxPending = 256;
 
-  explicit DatagramDecoder(Link link) : link_(link) {}
-
   /// Call next() until it gives nothing before adding another; `frame` must last until then.
-  void add(std::span<const std::byte> frame);
+  void add(Link link, std::span<const std::byte> frame);
 
   /// Gives up the datagrams that still lack fragments.
   void finish();
@@ -41,9 +41,17 @@ class DatagramDecoder {
 
  private:
   using Bytes = std::span<const std::byte>;
-  using Key = std::array<std::byte, 37>;  // The version, both addresses and the identification.
   static constexpr std::size_t kMaxBytes = 65'535;
   static constexpr std::size_t kUnitBytes = 8;  // Fragments start at multiples of it.
+
+  /// What the fragments of one datagram have in common. The ports are 0.
+  struct Key {
+    Endpoint from{};
+    Endpoint to{};
+    std::size_t identification = 0;
+
+    bool operator==(const Key&) const = default;
+  };
 
   struct Fragment {
     Key key{};
@@ -68,10 +76,9 @@ class DatagramDecoder {
   void add_ipv4(Bytes packet);
   void add_ipv6(Bytes packet);
   void add_fragment(const Fragment& fragment);
-  void add_udp(Bytes segment, bool damaged);
+  void add_udp(const Key& key, Bytes segment, bool damaged);
   void give_up_oldest();
 
-  Link link_;
   std::list<Pending> pending_;
   std::uint64_t begun_ = 0;
   std::vector<std::byte> reassembled_;

@@ -1,6 +1,5 @@
 #include "io/dtype.hpp"
 
-#include <fmt/core.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -47,14 +46,6 @@ std::size_t size_of(DType dtype, const Shape& shape) {
 
 bool is_supported(DType dtype) {
   return std::ranges::find(kTypes, dtype, &NamedType::dtype) != kTypes.end();
-}
-
-std::string to_string(DType dtype) {
-  const auto* found = std::ranges::find(kTypes, dtype, &NamedType::dtype);
-  if (found == kTypes.end()) {
-    return fmt::format("{}{}", static_cast<char>(dtype.kind), dtype.size_bytes);
-  }
-  return std::string(found->name);
 }
 
 std::optional<DType> parse_dtype(std::string_view name) {

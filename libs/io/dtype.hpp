@@ -4,27 +4,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ringlane/program.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace ringlane::io {
 
-struct DType {
-  /// The values are NumPy's letters.
-  enum class Kind : char {
-    boolean = 'b',
-    signed_integer = 'i',
-    unsigned_integer = 'u',
-    floating = 'f',
-    complex = 'c',
-  };
-
-  Kind kind = Kind::unsigned_integer;
-  std::size_t size_bytes = 1;
-
-  friend constexpr bool operator==(const DType&, const DType&) = default;
-};
+using DType = ElementType;
+using ringlane::to_string;
 
 inline constexpr DType kFloat32{DType::Kind::floating, 4};
 inline constexpr DType kFloat64{DType::Kind::floating, 8};
@@ -39,9 +27,6 @@ std::size_t size_of(DType dtype, const Shape& shape);
 
 /// Whether it is bool, an integer of 8 to 64 bits, float16 to float64, complex64 or complex128.
 bool is_supported(DType dtype);
-
-/// "float32", "uint16", "bool".
-std::string to_string(DType dtype);
 
 /// What to_string gives, in any letter case.
 std::optional<DType> parse_dtype(std::string_view name);

@@ -25,6 +25,12 @@ ScratchFile::ScratchFile(std::string path) : path_(std::move(path)) {
   check(file_ != nullptr);
 }
 
+ScratchFile::ScratchFile(std::string path, const std::string& existing)
+    : path_(std::move(path)), file_(std::fopen(existing.c_str(), "r+be"), std::fclose) {
+  check(file_ && fseeko(file_.get(), 0, SEEK_END) == 0);
+  size_bytes_ = static_cast<std::uint64_t>(ftello(file_.get()));
+}
+
 void ScratchFile::check(bool succeeded) const {
   if (!succeeded) {
     const std::string cause = std::generic_category().message(errno);

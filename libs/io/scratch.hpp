@@ -14,6 +14,8 @@ namespace ringlane::io {
 class ScratchFile {
  public:
   explicit ScratchFile(std::string path);
+  /// Opens the `existing` file in place of a new one, for read() and shrink_to().
+  ScratchFile(std::string path, const std::string& existing);
 
   [[nodiscard]] std::uint64_t size_bytes() const { return size_bytes_; }
 

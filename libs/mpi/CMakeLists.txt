@@ -6,6 +6,7 @@ add_library(ringlane-mpi SHARED
   grid.cpp
   job.cpp
   joined_file.cpp
+  joined_recorder.cpp
   lockstep.cpp
   messenger.cpp
   part.cpp

@@ -33,6 +33,7 @@ std::vector<std::uint64_t> to_words(const Statistics& statistics) {
   for (const auto count : kCounts) {
     words.push_back(statistics.*count);
   }
+  words.push_back(statistics.uncounted_losses ? 1 : 0);
   words.insert(words.end(), statistics.drops.begin(), statistics.drops.end());
   for (const auto histogram : kHistograms) {
     const std::span<const std::uint64_t> buckets = (statistics.*histogram).buckets();
@@ -47,6 +48,7 @@ Statistics from_words(const std::uint64_t* words) {
   for (const auto count : kCounts) {
     statistics.*count = *next++;
   }
+  statistics.uncounted_losses = *next++ != 0;
   for (std::uint64_t& drops : statistics.drops) {
     drops = *next++;
   }

@@ -1,4 +1,5 @@
-// The collector's work for a ring that others fill: keeping tasks waiting ahead of the marker.
+// The delivery thread's work for a ring that others fill: keeping tasks waiting ahead of the
+// marker.
 #include <algorithm>
 #include <deque>
 
@@ -21,7 +22,7 @@ class ArmedRun {
         marker_(ring_.bus_marker ? *ring_.bus_marker : pipeline.device_.watch(ring_.marker)),
         steady_marker_(ring_.steady.size_bytes() == 0 ? marker_
                                                       : pipeline.device_.watch(ring_.steady)),
-        awaiting_(pipeline.flights_.size()) {}
+        awaiting_(pipeline.page_states_.size()) {}
 
   void run() {
     try {
@@ -41,15 +42,15 @@ class ArmedRun {
   static constexpr u64 kNever = ~u64{0};
 
   [[nodiscard]] std::size_t slot_of(u64 page) const { return page % awaiting_.size(); }
-  [[nodiscard]] Chain::Trip& trip_of(u64 page) const {
-    return pipeline_.flights_[slot_of(page)].trip;
+  [[nodiscard]] Chain::Progress& progress_of(u64 page) const {
+    return pipeline_.page_states_[slot_of(page)].progress;
   }
 
   void follow() {
     u64 last = kNever;  // How many pages were published when the run began to end.
     std::int64_t news_ns = monotonic_ns();
-    for (Pacer pacer; next_sequence_ < count_ && !pipeline_.abandoned_.load();) {
-      const bool done = trip_of(taken_).last.done();
+    for (PollBackoff backoff; next_sequence_ < count_ && !pipeline_.abandoned_.load();) {
+      const bool done = progress_of(taken_).last.done();
       if (last == kNever && (pipeline_.stopping_.load() || !done) && is_over()) {
         source_.halt();
         last = read_markers();
@@ -62,14 +63,14 @@ class ArmedRun {
       if (done) {
         news_ns = take();
         top_up();
-        pacer.reset();
+        backoff.reset();
         continue;
       }
-      if (published == taken_ && pacer.lull() && monotonic_ns() - news_ns > kPauseNs) {
+      if (published == taken_ && backoff.is_idle() && monotonic_ns() - news_ns > kPauseNs) {
         news_ns = monotonic_ns();
         renew_constants();
       }
-      pacer.pause();
+      backoff.pause();
     }
   }
 
@@ -126,8 +127,8 @@ class ArmedRun {
         .note = gated ? note : nullptr};
     chain_.record(slot).note = {page_bytes_, page, 0, 0};
     const std::scoped_lock lock(pipeline_.submit_lock_);
-    awaiting_[slot] = chain_.submit(input, trip_of(page));
-    chain_.hand_back(slot, note, source_.receipt_for(page), trip_of(page));
+    awaiting_[slot] = chain_.submit(input, progress_of(page));
+    chain_.hand_back(slot, note, source_.receipt_for(page), progress_of(page));
   }
 
   /// Takes back the pages that have not started. The queue is ordered, so one cancellation takes
@@ -159,7 +160,7 @@ class ArmedRun {
   /// when it was seen.
   std::int64_t take() {
     const u64 page = taken_;
-    trip_of(page).last.wait();
+    progress_of(page).last.wait();
     if (seen_ns_.empty()) {
       refuse("{}: the producer took page {} back after publishing it", source_.name(), page);
     }
@@ -226,6 +227,6 @@ class ArmedRun {
   std::deque<std::int64_t> seen_ns_;  // From page taken_ on. Not every producer gives a time.
 };
 
-void PipelineState::collect_armed() { ArmedRun(*this).run(); }
+void PipelineState::deliver_armed() { ArmedRun(*this).run(); }
 
 }  // namespace ringlane::stream::detail

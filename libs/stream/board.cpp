@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
+#include <utility>
+
+#include "stream/board_options.hpp"
 
 namespace ringlane::stream {
 namespace detail {
@@ -16,7 +18,7 @@ namespace {
 using std::uint32_t;
 using std::uint64_t;
 
-constexpr std::size_t kPlainBarBytes = 4096;
+constexpr std::size_t kPlainBarBytes = std::size_t{64} << 10U;  // KIT's own go up to 0x9100.
 /// A multiple of any host's page size, as a dma-buf must be.
 constexpr std::size_t kRingAlignment = std::size_t{64} << 10U;
 /// The marker has a cache line to itself, since the device polls it.
@@ -25,12 +27,10 @@ constexpr std::size_t kSteadyOffset = 256;
 constexpr std::size_t kStatusBytes = 4096;
 /// Ring::bus_marker has 32 bits, and a board may be a whole ring ahead of what was seen of it.
 constexpr uint64_t kMaxBusPages = (uint64_t{1} << 32U) - 2 * kMaxPages;
-constexpr std::chrono::milliseconds kResetTime{1};
-constexpr std::int64_t kEmulatorPatienceNs = 10'000'000'000;
 
 struct OpenFile {
   OwnedDescriptor descriptor;
-  std::size_t size_bytes;  // A device does not say, so it is taken at its word.
+  std::size_t size_bytes;  // A device gives no size, so any is taken to fit.
   bool ordinary;
 };
 
@@ -49,19 +49,16 @@ OpenFile open_file(const std::string& path) {
 }  // namespace
 
 Board::Board(BoardOptions options) : options_(std::move(options)) {
-  if (options_.packet_bytes == 0) {
-    options_.packet_bytes = options_.page_bytes;
-  }
   if (options_.path.empty()) {
     options_.emulation = options_.emulation.value_or(Emulation{});
-    check_options(kPlainBarBytes);
+    check_board_options(options_, kPlainBarBytes, name());
     return;
   }
   const OpenFile file = open_file(options_.path);
   if (options_.emulation && !file.ordinary) {
     refuse("{}: the emulator can stand only behind an ordinary file", name());
   }
-  const std::size_t used_bytes = check_options(file.size_bytes);
+  const std::size_t used_bytes = check_board_options(options_, file.size_bytes, name());
   if (!options_.emulation && !options_.bus_address && options_.bar_address == 0) {
     refuse("{}: a board must be told the ring's bus address; give one, or use the emulator",
            name());
@@ -71,49 +68,6 @@ Board::Board(BoardOptions options) : options_(std::move(options)) {
 
 std::string Board::name() const {
   return options_.path.empty() ? "emulator" : "pci:" + options_.path;
-}
-
-std::size_t Board::check_options(std::size_t bar_bytes) const {
-  const std::size_t page_bytes = options_.page_bytes;
-  if (page_bytes == 0 || page_bytes > kMaxPageBytes) {
-    refuse("{}: a page cannot have {} bytes; use from {} to {}", name(), page_bytes,
-           sizeof(uint32_t), kMaxPageBytes);
-  }
-  if (options_.packet_bytes % sizeof(uint32_t) != 0 || page_bytes % options_.packet_bytes != 0) {
-    refuse("{}: a page of {} bytes is not a whole number of packets of whole 32-bit words", name(),
-           page_bytes);
-  }
-  if (const double rate = options_.emulation.value_or(Emulation{}).pages_per_second;
-      !std::isfinite(rate) || rate < 0) {
-    refuse("{}: it cannot make {} pages a second; give 0 or more", name(), rate);
-  }
-  std::size_t end = 0;
-  const auto check = [&](std::size_t offset, std::size_t width) {
-    if (offset % width != 0 || offset >= bar_bytes || width > bar_bytes - offset) {
-      refuse("{}: a register of {} bytes at {:#x} is not aligned, or not within its {} bytes",
-             name(), width, offset, bar_bytes);
-    }
-    end = std::max(end, offset + width);
-  };
-  std::vector<std::size_t> words;
-  const Registers& at = options_.registers;
-  for (const std::size_t offset :
-       {at.reset, at.run, at.packet_words, at.page_packets, at.ticks, at.progress_pages}) {
-    check(offset, sizeof(uint32_t));
-    words.push_back(offset);
-  }
-  for (const std::size_t offset : {at.free_page, at.progress_address, at.marker_address}) {
-    check(offset, sizeof(uint64_t));
-    words.insert(words.end(), {offset, offset + sizeof(uint32_t)});
-  }
-  std::ranges::sort(words);
-  if (const auto twice = std::ranges::adjacent_find(words); twice != words.end()) {
-    refuse("{}: two registers overlap at {:#x}; give each an offset of its own", name(), *twice);
-  }
-  for (const RegisterWrite& write : options_.startup) {
-    check(write.offset, sizeof(uint32_t));
-  }
-  return end;
 }
 
 Board::Ring Board::attach(const Device& device, const Options& options) {
@@ -127,15 +81,19 @@ Board::Ring Board::attach(const Device& device, const Options& options) {
     registers_.fill(uint64_t{0});
   }
   bar_ = Bar(registers_.host_span<std::byte>().data());
-  bar_.at<uint32_t>(options_.registers.run).store(0, std::memory_order_release);
+  warnings_.emplace(options.on_warning);
   ring_.count = options.pages;
   ring_.stride = round_up(options_.page_bytes, kPageAlignment);
   ring_.receipt = registers_.view(options_.registers.free_page, sizeof(uint64_t));
   goes_on_bus(device, options) ? place_on_bus(device) : place_memory(device, options);
   if (options_.emulation) {
-    start_emulator(device, options);
+    make_emulator(device, options);
   }
-  reset();
+  stop_engine();
+  reset_engine();
+  status_.fill(uint64_t{0});
+  state_ = State::stopped;
+  set_up_engine();
   return ring_;
 }
 
@@ -160,7 +118,8 @@ void Board::place_memory(const Device& device, const Options& options) {
       device.capabilities().host_memory ? Memory::host : options.memory.value_or(Memory::host);
   const std::size_t bytes = ring_bytes();
   if (options_.memory_path.empty()) {
-    const Buffer room = allocate_for_pages(device, ring_.count, bytes + kRingAlignment, memory);
+    const Buffer room = allocate_for_pages(
+        ring_.count, [&] { return device.allocate(bytes + kRingAlignment, memory); });
     const auto start = std::bit_cast<std::uintptr_t>(room.data());
     ring_.pages = room.view(round_up(start, kRingAlignment) - start, bytes);
     status_ = device.allocate(kStatusBytes, Memory::host);
@@ -199,7 +158,7 @@ void Board::place_on_bus(const Device& device) {
   }
 }
 
-void Board::start_emulator(const Device& device, const Options& options) {
+void Board::make_emulator(const Device& device, const Options& options) {
   ring_.notes = device.allocate(ring_.count * sizeof(abi::PageNote), Memory::host);
   Emulator::Setup setup{
       .bar = bar_,
@@ -234,39 +193,55 @@ uint64_t Board::bus_address_of(const Buffer& buffer) const {
 }
 
 template <class Word>
-void Board::flush(std::size_t offset) const {
-  const std::int64_t start_ns = monotonic_ns();
-  for (Pacer pacer; emulator_ && bar_.at<Word>(offset).load() != 0; pacer.pause()) {
-    if (emulator_->finished() || monotonic_ns() - start_ns > kEmulatorPatienceNs) {
-      throw Error(ErrorCode::timeout,
-                  fmt::format("{}: the engine did not take the write to {:#x}", name(), offset));
-    }
+void Board::write(std::size_t offset, Word value) {
+  if (emulator_) {
+    emulator_->write(offset, value);
+  } else {
+    // A release, not a sequential store, which x86 makes with a locked read and write.
+    bar_.at<Word>(offset).store(value, std::memory_order_release);
+  }
+  pause(options_.write_pause);
+}
+
+void Board::pause(std::chrono::nanoseconds time) {
+  if (emulator_) {
+    emulator_->pause(time);
+    return;
+  }
+  // Writes over PCIe may be delayed, and a read returns only after them.
+  static_cast<void>(bar_.at<uint32_t>(options_.registers.run).load());
+  std::this_thread::sleep_for(time);
+}
+
+void Board::stop_engine() {
+  write(options_.registers.run, uint32_t{0});
+  pause(options_.reset_pause);
+}
+
+void Board::reset_engine() {
+  for (const uint32_t level : {1, 0}) {
+    write(options_.registers.reset, level);
+    pause(options_.reset_pause);
   }
 }
 
-// These are releases, not sequential stores, which x86 makes with a locked read and write.
-void Board::reset() {
+void Board::set_up_engine() {
   const Registers& at = options_.registers;
-  const auto write = [&]<class Word>(std::size_t offset, Word value) {
-    bar_.at<Word>(offset).store(value, std::memory_order_release);
-  };
-  write(at.run, uint32_t{0});
-  write(at.reset, uint32_t{1});
-  flush<uint32_t>(at.reset);
-  std::this_thread::sleep_for(kResetTime);
-  write(at.reset, uint32_t{0});
-  write_words(status_, std::vector<uint64_t>(kStatusBytes / sizeof(uint64_t)));
   for (const auto& [offset, value] : options_.startup) {
     write(offset, value);
   }
-  write(at.packet_words, static_cast<uint32_t>(options_.packet_bytes / sizeof(uint32_t)));
-  write(at.page_packets, static_cast<uint32_t>(options_.page_bytes / options_.packet_bytes));
+  const auto write_default = [&](std::size_t offset, std::size_t value) {
+    if (!startup_value(options_, offset)) {
+      write(offset, static_cast<uint32_t>(value));
+    }
+  };
+  write_default(at.packet_words, options_.address_flag | options_.packet_bytes / sizeof(uint32_t));
+  write_default(at.page_packets, options_.page_bytes / options_.packet_bytes);
+  write_default(at.progress_pages, 1);
   write(at.progress_address, uint64_t{status_bus_address_ + kProgressOffset});
-  write(at.progress_pages, static_cast<uint32_t>(ring_.count));
   write(at.marker_address, marker_bus_address_);
   for (std::size_t page = 0; page < ring_.count; ++page) {
     write(at.free_page, receipt_for(page));
-    flush<uint64_t>(at.free_page);
   }
 }
 
@@ -275,17 +250,61 @@ uint64_t Board::receipt_for(uint64_t page) const {
 }
 
 void Board::start() {
-  bar_.at<uint32_t>(options_.registers.run).store(1, std::memory_order_release);
+  if (ring_.published() != 0) {
+    throw Error(
+        ErrorCode::system,
+        fmt::format("{}: its marker is not 0 before the start, so the GPU cannot clear it or "
+                    "something else writes it; put the ring in host memory",
+                    name()));
+  }
+  state_ = State::running;
+  write(options_.registers.run, uint32_t{1});
 }
 
 void Board::halt() noexcept {
-  if (emulator_) {
-    emulator_->power_off();
+  if (state_ == State::running) {
+    state_ = State::stopped;
+    warn_of_failure([this] { stop_engine(); });
   }
-  if (registers_.size_bytes() != 0) {
-    const auto run = bar_.at<uint32_t>(options_.registers.run);
-    run.store(0, std::memory_order_release);
-    static_cast<void>(run.load());  // A read over PCIe returns after the writes before it.
+}
+
+/// The reset makes the engine forget the ring's addresses, before that memory is freed.
+void Board::close() noexcept {
+  halt();
+  if (std::exchange(state_, State::closed) != State::stopped) {
+    return;
+  }
+  warn_of_failure([this] { check_progress(); });
+  warn_of_failure([this] {
+    for (const auto& [offset, value] : options_.shutdown) {
+      write(offset, value);
+    }
+    pause(options_.reset_pause);
+    reset_engine();
+  });
+}
+
+void Board::warn_of_failure(const std::function<void()>& step) noexcept {
+  try {
+    step();
+  } catch (const Error& error) {
+    warnings_->give(error.what());
+  }
+}
+
+/// The marker counts pages, and we take them to fill the ring in turn. The engine's own record of
+/// the last one shows whether they did.
+void Board::check_progress() const {
+  Progress progress{};
+  status_.view(kProgressOffset, sizeof progress).download(std::span(&progress, 1));
+  const uint64_t pages = emulator_ ? emulator_->filled_pages() : ring_.published();
+  const bool is_current =
+      startup_value(options_, options_.registers.progress_pages).value_or(1) == 1;
+  if (is_current && progress.last_page != 0 && progress.last_page != receipt_for(pages - 1)) {
+    refuse(
+        "{}: the engine's last page was at {:#x}, which does not suit its count of {}; it has "
+        "skipped a free page, so pages may be stale or out of order",
+        name(), progress.last_page, pages);
   }
 }
 
@@ -296,39 +315,14 @@ bool Board::ended() {
         fmt::format("{}: its marker of 32 bits is used up; start the stream again", name()));
   }
   return emulator_ && emulator_->finished() &&
-         (!ring_.bus_marker || ring_.bus_marker->value() >= progress().filled_pages);
+         (!ring_.bus_marker || ring_.bus_marker->value() >= emulator_->filled_pages());
 }
 
-Progress Board::progress() const {
-  Progress now{};
-  status_.view(kProgressOffset, sizeof now).download(std::span(&now, 1));
-  return now;
-}
+uint64_t Board::dropped() const { return emulator_ ? emulator_->lost_pages() : 0; }
 
-uint64_t Board::dropped() const { return emulator_ ? progress().lost_pages : 0; }
+bool Board::live() const { return !options_.emulation || options_.emulation->pages_per_second > 0; }
 
 }  // namespace detail
-
-std::size_t& Registers::named(std::string_view name) {
-  const std::initializer_list<std::pair<std::string_view, std::size_t*>> members{
-      {"reset", &reset},
-      {"run", &run},
-      {"packet_words", &packet_words},
-      {"page_packets", &page_packets},
-      {"ticks", &ticks},
-      {"free_page", &free_page},
-      {"progress_address", &progress_address},
-      {"progress_pages", &progress_pages},
-      {"marker_address", &marker_address}};
-  std::string choices;
-  for (const auto& [known, offset] : members) {
-    if (known == name) {
-      return *offset;
-    }
-    choices += fmt::format("{}{}", choices.empty() ? "" : ", ", known);
-  }
-  detail::refuse("a board has no register '{}'; choose from {}", name, choices);
-}
 
 std::shared_ptr<Source> open_board(BoardOptions options) {
   return std::make_shared<detail::Board>(std::move(options));

@@ -6,6 +6,7 @@
 #include "stream/emulator.hpp"
 #include "stream/external_source.hpp"
 #include "stream/system.hpp"
+#include "stream/warnings.hpp"
 
 namespace ringlane::stream::detail {
 
@@ -13,7 +14,7 @@ class Board final : public ExternalSource {
  public:
   /// Maps the registers, and writes none of them.
   explicit Board(BoardOptions options);
-  ~Board() override { halt(); }
+  ~Board() override { close(); }
 
   [[nodiscard]] PageShape shape() const override { return {.page_bytes = options_.page_bytes}; }
   [[nodiscard]] std::string name() const override;
@@ -23,29 +24,35 @@ class Board final : public ExternalSource {
   [[nodiscard]] std::uint64_t receipt_for(std::uint64_t page) const override;
   void start() override;
   void halt() noexcept override;
+  void close() noexcept override;
   bool ended() override;
   [[nodiscard]] std::uint64_t dropped() const override;
+  [[nodiscard]] bool counts_losses() const override { return options_.emulation.has_value(); }
+  /// The emulator stands for an instrument only if it keeps a pace.
+  [[nodiscard]] bool live() const override;
 
-  // After attach().
-
-  /// Stops the engine, and puts it back as attach() left it.
-  void reset();
+  /// After attach().
   [[nodiscard]] const Bar& bar() const { return bar_; }
 
  private:
-  /// Returns how much of the BAR is used.
-  std::size_t check_options(std::size_t bar_bytes) const;
+  enum class State : std::uint8_t { closed, stopped, running };
+
   [[nodiscard]] bool goes_on_bus(const Device& device, const Options& options) const;
   void place_memory(const Device& device, const Options& options);
   void place_on_bus(const Device& device);
   [[nodiscard]] std::size_t ring_bytes() const;
-  void start_emulator(const Device& device, const Options& options);
+  void make_emulator(const Device& device, const Options& options);
   [[nodiscard]] std::uint64_t bus_address_of(const Buffer& buffer) const;
-  /// Once the engine has stopped.
-  [[nodiscard]] Progress progress() const;
-  /// Returns once the engine has taken what was just written to a register.
+
+  /// With the pause that must follow it.
   template <class Word>
-  void flush(std::size_t offset) const;
+  void write(std::size_t offset, Word value);
+  void pause(std::chrono::nanoseconds time);
+  void stop_engine();
+  void reset_engine();
+  void set_up_engine();
+  void check_progress() const;
+  void warn_of_failure(const std::function<void()>& step) noexcept;
 
   BoardOptions options_;
   std::optional<SharedMapping> bar_mapping_;
@@ -57,6 +64,8 @@ class Board final : public ExternalSource {
   std::uint64_t ring_bus_address_ = 0;
   std::uint64_t status_bus_address_ = 0;
   std::uint64_t marker_bus_address_ = 0;
+  State state_ = State::closed;
+  std::optional<Warnings> warnings_;
   std::optional<Emulator> emulator_;
 };
 

@@ -152,13 +152,14 @@ Chain::Chain(const Device& device, const Options& options, const Shape& shape)
   }
   revision_ = std::make_shared<Revision>(std::move(first));
   slot_revisions_.assign(shape.slots, revision_);
-  place_outputs(options.results);
+  place_outputs(options.results, shape.armed && options.copy_pages);
 
   const std::size_t mask_bytes = round_up(shape.page.packets_per_page, 64) / 8;
   records_ = allocate(sizeof(abi::PageRecord) + mask_bytes + shape.page.header_bytes,
                       alignof(abi::PageRecord), Memory::host);
   if (!by_views_) {
-    tallies_ = allocate(steps_.size() * sizeof(abi::Tally), sizeof(abi::Tally), Memory::device);
+    grid_sums_ =
+        allocate(steps_.size() * sizeof(abi::GridSum), sizeof(abi::GridSum), Memory::device);
   }
   if (!shape.armed) {
     place_ring(options.memory);
@@ -256,27 +257,49 @@ void Chain::bind(Step& step, const std::vector<Constant>& constants) const {
   step.arguments = arguments_in(step.bytes, step.stage.kernel);
 }
 
+Stage Chain::copy_stage(std::size_t bytes) {
+  if (by_views_) {
+    copy_ = compile_kernels(device_).kernel("copy_page");
+  }
+  return {.kernel = copy_,
+          .launch = sweep_launch(device_, copy_, bytes),
+          .out_bytes = bytes,
+          .independent = true,
+          .fills_out = true,
+          .guard_out = false};
+}
+
 /// What stages read stays on the device. If the host wants it too, a last step copies it.
-void Chain::place_outputs(Memory results) {
+void Chain::place_outputs(Memory results, bool copies_page) {
   const bool one_memory = device_.capabilities().host_memory;
   if (last_output_ && results == Memory::host && !one_memory &&
       steps_.back().input == last_output_) {
-    const std::size_t bytes = steps_[*last_output_].stage.out_bytes;
-    if (by_views_) {
-      copy_ = compile_kernels(device_).kernel("copy_page");
-    }
-    add_step({.kernel = copy_,
-              .launch = sweep_launch(device_, copy_, bytes),
-              .out_bytes = bytes,
-              .independent = true,
-              .fills_out = true});
+    add_step(copy_stage(steps_[*last_output_].stage.out_bytes));
   }
+  if (copies_page) {
+    const std::optional<std::size_t> last_output = last_output_;
+    page_copy_ = steps_.size();
+    add_step(copy_stage(shape_.page.page_bytes));
+    steps_.back().stage.observer = true;
+    steps_.back().input.reset();
+    last_output_ = last_output;
+  }
+  const auto is_guarded = [](const Step& step) {
+    return step.stage.guard_out && step.stage.out_bytes != 0;
+  };
+  guards_ = OutputGuards(shape_.slots, std::ranges::count_if(steps_, is_guarded));
   for (std::size_t index = 0; index < steps_.size(); ++index) {
     Step& step = steps_[index];
     const bool on_host =
         one_memory || step.stage.observer || (index == last_output_ && results == Memory::host);
-    step.out =
-        allocate(step.stage.out_bytes, kOutAlignment, on_host ? Memory::host : Memory::device);
+    const Memory memory = on_host ? Memory::host : Memory::device;
+    if (is_guarded(step)) {
+      const GuardedBuffer out =
+          guards_.allocate(device_, step.stage, alignment_in(memory, kOutAlignment), memory);
+      step.out = slots_in(out.strided(), out.stride_bytes(), step.stage.out_bytes);
+    } else {
+      step.out = allocate(step.stage.out_bytes, kOutAlignment, memory);
+    }
   }
 }
 
@@ -297,15 +320,24 @@ Chain::Slots Chain::allocate(std::size_t bytes, std::size_t alignment, Memory me
   if (bytes == 0) {
     return {};
   }
+  const std::size_t stride = round_up(bytes, alignment_in(memory, alignment));
+  const Buffer buffer = allocate_for_pages(
+      shape_.slots, [&] { return device_.allocate(stride * shape_.slots, memory); });
+  buffer.fill(u64{0});  // Also, no memory is then first touched while an instrument waits.
+  return slots_in(buffer, stride, bytes);
+}
+
+std::size_t Chain::alignment_in(Memory memory, std::size_t alignment) const {
   // A GPU's OpenCL takes a view of its memory in place only if it starts on a multiple of this.
   constexpr std::size_t kViewAlignment = 512;
-  const bool viewed = by_views_ && memory == Memory::device;
-  Slots slots{.stride = round_up(bytes, viewed ? kViewAlignment : alignment)};
-  slots.buffer = allocate_for_pages(device_, shape_.slots, slots.stride * shape_.slots, memory);
-  slots.buffer.fill(u64{0});  // Also, no memory is then first touched while an instrument waits.
-  slots.device = static_cast<std::byte*>(slots.buffer.data());
-  slots.host = memory == Memory::host ? slots.buffer.host_span<std::byte>().data() : nullptr;
-  return slots;
+  return by_views_ && memory == Memory::device ? kViewAlignment : alignment;
+}
+
+Chain::Slots Chain::slots_in(Buffer buffer, std::size_t stride, std::size_t bytes) {
+  auto* const device = static_cast<std::byte*>(buffer.data());
+  std::byte* host =
+      buffer.memory() == Memory::host ? buffer.host_span<std::byte>().data() : nullptr;
+  return {std::move(buffer), device, host, stride, bytes};
 }
 
 /// One page's tasks follow each other in one ordered queue, and a page that is a single independent

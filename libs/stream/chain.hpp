@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "stream/device/gate.hpp"
+#include "stream/output_guards.hpp"
 
 namespace ringlane::stream::detail {
 
@@ -43,7 +44,7 @@ class Chain {
   };
 
   /// How far the page in a slot has come.
-  struct Trip {
+  struct Progress {
     Task last;              // It ends after all the page's other tasks.
     u32 queue = 0;          // That they all take.
     u32 settled_bytes = 0;  // What can be done with these has been submitted.
@@ -58,13 +59,13 @@ class Chain {
   void attach(const Buffer& ring, const Buffer& words, std::size_t word_offset_bytes);
 
   /// Does what can be done with the first `bytes` of a page that is not published yet.
-  void settle(std::size_t slot, std::size_t bytes, Trip& trip);
+  void settle(std::size_t slot, std::size_t bytes, Progress& progress);
   /// Undoes that, and waits until the page is no longer read.
-  void forget(std::size_t slot, Trip& trip) const;
+  void forget(std::size_t slot, Progress& progress) const;
   /// Returns the task that waits for Input::arrival, if any.
-  Task submit(const Input& input, Trip& trip);
+  Task submit(const Input& input, Progress& progress);
   /// After the slot's stages, copies `note` to its record and writes `receipt` to the word.
-  void hand_back(std::size_t slot, const abi::PageNote* note, u64 receipt, Trip& trip);
+  void hand_back(std::size_t slot, const abi::PageNote* note, u64 receipt, Progress& progress);
 
   // Under a backlog, the pages of a lone independent stage go to the device many at a time, and it
   // submits their tasks itself.
@@ -103,6 +104,8 @@ class Chain {
   /// Readies the slot for another page.
   void recycle(std::size_t slot) const;
 
+  [[nodiscard]] OutputGuards& guards() { return guards_; }
+
  private:
   static constexpr std::size_t kMaxStages = 64;
 
@@ -112,12 +115,14 @@ class Chain {
     std::byte* device = nullptr;
     std::byte* host = nullptr;  // Null for device memory.
     std::size_t stride = 0;
+    std::size_t bytes = 0;  // In use, of each stride.
 
     [[nodiscard]] std::byte* on_device(std::size_t slot) const { return device + slot * stride; }
     [[nodiscard]] Buffer view(std::size_t slot) const { return buffer.view(slot * stride, stride); }
   };
 
-  /// A kernel's arguments, in cache lines of their own, since the collector must not lose its own.
+  /// A kernel's arguments, in cache lines of their own, since the delivery thread must not lose its
+  /// own.
   class Packed {
    public:
     explicit Packed(std::size_t size = 0) : lines_(size / sizeof(Line) + 1), size_(size) {}
@@ -166,19 +171,22 @@ class Chain {
   void add_step(const Stage& stage);
   [[nodiscard]] bool splits(const Step& step) const;
   void bind(Step& step, const std::vector<Constant>& constants) const;
-  void place_outputs(Memory results);
+  [[nodiscard]] Stage copy_stage(std::size_t bytes);
+  void place_outputs(Memory results, bool copies_page);
   void place_ring(std::optional<Memory> memory);
   void make_queues(const Options& options);
   void make_batch_queues();
   [[nodiscard]] Slots allocate(std::size_t bytes, std::size_t alignment, Memory memory) const;
+  [[nodiscard]] std::size_t alignment_in(Memory memory, std::size_t alignment) const;
+  [[nodiscard]] static Slots slots_in(Buffer buffer, std::size_t stride, std::size_t bytes);
 
   // chain_submit.cpp
 
   /// Returns how much of the work on the page's settled bytes still stands.
-  std::size_t resume(std::size_t slot, bool as_expected, Trip& trip);
-  [[nodiscard]] bool is_worth_a_piece(std::size_t bytes, Trip& trip) const;
-  void fetch(std::size_t slot, std::size_t end_bytes, Trip& trip) const;
-  void clear(const Slots& slots, std::size_t slot, Trip& trip) const;
+  std::size_t resume(std::size_t slot, bool as_expected, Progress& progress);
+  [[nodiscard]] bool is_worth_a_piece(std::size_t bytes, Progress& progress) const;
+  void fetch(std::size_t slot, std::size_t end_bytes, Progress& progress) const;
+  void clear(const Slots& slots, std::size_t slot, Progress& progress) const;
   [[nodiscard]] std::size_t blocks_within(const Step& step, std::size_t page_bytes) const;
   void prepare(Step& step, const Input& input, std::size_t first_block) const;
   [[nodiscard]] static Submission submission_of(const Step& step);
@@ -189,10 +197,11 @@ class Chain {
 
   // chain_views.cpp
 
-  Task submit_views(const Input& input, Trip& trip);
+  Task submit_views(const Input& input, Progress& progress);
   [[nodiscard]] Buffer input_of(const Step& step, const Input& input) const;
   [[nodiscard]] Task submit_reply(std::size_t slot, const Queue& queue) const;
-  void hand_back_views(std::size_t slot, const abi::PageNote* note, u64 receipt, Trip& trip);
+  void hand_back_views(std::size_t slot, const abi::PageNote* note, u64 receipt,
+                       Progress& progress);
 
   Device device_;
   bool by_views_;
@@ -213,10 +222,12 @@ class Chain {
 
   std::vector<Step> steps_;
   std::optional<std::size_t> last_output_;
+  std::optional<std::size_t> page_copy_;  // The step that gives Result::page, if armed.
+  OutputGuards guards_;
   Slots pages_;
   Slots fetched_;  // The pages again, if stages read them from device memory.
   Slots records_;
-  Slots tallies_;
+  Slots grid_sums_;
   bool starts_early_ = false;  // settle() has something to do.
   std::vector<Queue> queues_;
   std::size_t backlog_pages_ = 1;  // More pending pages are a backlog, and a turn is this many.
@@ -230,7 +241,7 @@ class Chain {
   std::shared_ptr<const Revision> revision_;
   std::vector<std::shared_ptr<const Revision>> slot_revisions_;
 
-  // The collector writes this for each page, and the producer the rest.
+  // The delivery thread writes this for each page, and the producer the rest.
   alignas(64) std::array<std::span<const std::byte>, kMaxStages> observations_{};
   alignas(64) u32 turn_ = 0;    // The queue that pages take now,
   std::size_t turn_pages_ = 0;  // and how many have.

@@ -14,47 +14,47 @@ constexpr Launch kOneThread{.grid = 1, .block = 1};
 
 }  // namespace
 
-std::size_t Chain::resume(std::size_t slot, bool as_expected, Trip& trip) {
+std::size_t Chain::resume(std::size_t slot, bool as_expected, Progress& progress) {
   const bool stale = is_stale(slot);
   if (stale) {
     slot_revisions_[slot] = revision_;
   }
-  if (trip.settled_bytes == 0) {
+  if (progress.settled_bytes == 0) {
     if (!has_backlog()) {
       turn_ = 0;
     } else if (++turn_pages_ >= backlog_pages_) {
       turn_pages_ = 0;
       turn_ = turn_ + 1 < queues_.size() ? turn_ + 1 : 0;
     }
-    trip.queue = turn_;
+    progress.queue = turn_;
     return 0;
   }
   if (as_expected && !stale) {
-    return trip.settled_bytes;
+    return progress.settled_bytes;
   }
-  clear(tallies_, slot, trip);
+  clear(grid_sums_, slot, progress);
   return 0;
 }
 
-void Chain::fetch(std::size_t slot, std::size_t end_bytes, Trip& trip) const {
+void Chain::fetch(std::size_t slot, std::size_t end_bytes, Progress& progress) const {
   // Below this, setting up the copy engine takes longer than its higher rate saves.
   constexpr std::size_t kCopyEngineBytes = std::size_t{4} << 20U;
-  if (fetched_.device == nullptr || end_bytes <= trip.settled_bytes) {
+  if (fetched_.device == nullptr || end_bytes <= progress.settled_bytes) {
     return;
   }
-  const std::size_t offset = slot * pages_.stride + trip.settled_bytes;
-  const std::size_t bytes = end_bytes - trip.settled_bytes;
-  const Queue& queue = queues_[trip.queue];
-  trip.last =
+  const std::size_t offset = slot * pages_.stride + progress.settled_bytes;
+  const std::size_t bytes = end_bytes - progress.settled_bytes;
+  const Queue& queue = queues_[progress.queue];
+  progress.last =
       bytes >= kCopyEngineBytes
           ? queue.copy(fetched_.buffer.view(offset, bytes), pages_.buffer.view(offset, bytes))
           : queue.submit(copy_, sweep_launch(device_, copy_, bytes), pages_.device + offset, bytes,
                          0, fetched_.device + offset);
 }
 
-void Chain::clear(const Slots& slots, std::size_t slot, Trip& trip) const {
-  trip.last = queues_[trip.queue].submit(clear_, sweep_launch(device_, clear_, slots.stride),
-                                         slots.on_device(slot), slots.stride);
+void Chain::clear(const Slots& slots, std::size_t slot, Progress& progress) const {
+  progress.last = queues_[progress.queue].submit(clear_, sweep_launch(device_, clear_, slots.bytes),
+                                                 slots.on_device(slot), slots.bytes);
 }
 
 /// How many of the step's blocks have their input, once the page's first bytes are there.
@@ -83,7 +83,7 @@ void Chain::prepare(Step& step, const Input& input, std::size_t first_block) con
     abi::PagePort port = port_;
     port.stage = static_cast<abi::u16>(&step - steps_.data());
     port.record = reinterpret_cast<abi::PageRecord*>(records_.on_device(input.slot));
-    port.tally = reinterpret_cast<abi::Tally*>(tallies_.on_device(input.slot)) + port.stage;
+    port.grid_sum = reinterpret_cast<abi::GridSum*>(grid_sums_.on_device(input.slot)) + port.stage;
     port.flags |= input.incomplete ? abi::kIncomplete : 0;
     port.first_block = static_cast<abi::u16>(first_block);
     port.blocks = static_cast<abi::u16>(step.in_pieces ? step.blocks() : 0);
@@ -93,28 +93,28 @@ void Chain::prepare(Step& step, const Input& input, std::size_t first_block) con
 
 /// Pieces are large, and halve as the page's end comes near. One that would still be running when
 /// the page is published would only delay the rest.
-bool Chain::is_worth_a_piece(std::size_t bytes, Trip& trip) const {
+bool Chain::is_worth_a_piece(std::size_t bytes, Progress& progress) const {
   constexpr std::size_t kLargePieceBytes = std::size_t{64} << 10U;
   constexpr double kStepNs = 10'000;  // What a stage takes for a piece, on a GPU.
-  const std::size_t fresh = bytes - std::min<std::size_t>(bytes, trip.settled_bytes);
+  const std::size_t fresh = bytes - std::min<std::size_t>(bytes, progress.settled_bytes);
   const std::size_t rest = shape_.page.page_bytes - bytes;
   if (fresh < std::min(rest, kLargePieceBytes)) {
     return false;
   }
   const std::int64_t now_ns = monotonic_ns();
-  const auto fresh_ns = static_cast<double>(now_ns - trip.settled_ns);
+  const auto fresh_ns = static_cast<double>(now_ns - progress.settled_ns);
   const double rest_ns = fresh_ns * static_cast<double>(rest) / static_cast<double>(fresh);
   const auto steps =
       std::ranges::count_if(steps_, &Step::in_pieces) + (fetched_.stride != 0 ? 1 : 0);
-  if (trip.settled_bytes != 0 &&
+  if (progress.settled_bytes != 0 &&
       std::min(fresh_ns, rest_ns) < kStepNs * static_cast<double>(steps)) {
     return false;
   }
-  trip.settled_ns = now_ns;
+  progress.settled_ns = now_ns;
   return true;
 }
 
-void Chain::settle(std::size_t slot, std::size_t bytes, Trip& trip) {
+void Chain::settle(std::size_t slot, std::size_t bytes, Progress& progress) {
   // Pieces only shorten a wait that a backlog makes long anyway.
   if (!starts_early_ || bytes >= shape_.page.page_bytes || has_backlog()) {
     return;
@@ -122,11 +122,11 @@ void Chain::settle(std::size_t slot, std::size_t bytes, Trip& trip) {
   if (fetched_.device != nullptr) {
     bytes -= bytes % kPageAlignment;
   }
-  if (!is_worth_a_piece(bytes, trip)) {
+  if (!is_worth_a_piece(bytes, progress)) {
     return;
   }
-  const std::size_t worked_bytes = resume(slot, true, trip);
-  fetch(slot, bytes, trip);
+  const std::size_t worked_bytes = resume(slot, true, progress);
+  fetch(slot, bytes, progress);
   for (Step& step : steps_) {
     const std::size_t first = blocks_within(step, worked_bytes);
     if (const std::size_t end = blocks_within(step, bytes); end > first) {
@@ -134,30 +134,30 @@ void Chain::settle(std::size_t slot, std::size_t bytes, Trip& trip) {
       piece.grid = end - first;
       piece.release = Fence::none;  // The last piece releases them all.
       prepare(step, {.slot = slot, .bytes = shape_.page.page_bytes}, first);
-      trip.last = queues_[trip.queue].submit(step.stage.kernel, piece, step.arguments);
+      progress.last = queues_[progress.queue].submit(step.stage.kernel, piece, step.arguments);
     }
   }
-  trip.settled_bytes = static_cast<u32>(bytes);
+  progress.settled_bytes = static_cast<u32>(bytes);
 }
 
-void Chain::forget(std::size_t slot, Trip& trip) const {
-  if (std::exchange(trip.settled_bytes, 0) != 0) {
-    clear(tallies_, slot, trip);
-    trip.last.wait();
+void Chain::forget(std::size_t slot, Progress& progress) const {
+  if (std::exchange(progress.settled_bytes, 0) != 0) {
+    clear(grid_sums_, slot, progress);
+    progress.last.wait();
   }
 }
 
-Task Chain::submit(const Input& input, Trip& trip) {
+Task Chain::submit(const Input& input, Progress& progress) {
   const bool whole = input.bytes == shape_.page.page_bytes && !input.incomplete;
-  const std::size_t worked_bytes = resume(input.slot, whole, trip);
+  const std::size_t worked_bytes = resume(input.slot, whole, progress);
   if (by_views_) {
-    return submit_views(input, trip);
+    return submit_views(input, progress);
   }
-  fetch(input.slot, input.bytes, trip);
-  trip.settled_bytes = 0;
+  fetch(input.slot, input.bytes, progress);
+  progress.settled_bytes = 0;
   Task awaiting;
   if (steps_.empty() && input.arrival != nullptr) {
-    awaiting = queues_[trip.queue].barrier({.waits = {*input.arrival}});
+    awaiting = queues_[progress.queue].barrier({.waits = {*input.arrival}});
   }
   for (Step& step : steps_) {
     const std::size_t first = blocks_within(step, worked_bytes);
@@ -167,15 +167,15 @@ Task Chain::submit(const Input& input, Trip& trip) {
       rest.grid = step.blocks() - first;
       rest.release =
           &step == &steps_.back() || !(&step + 1)->in_pieces ? Fence::system : Fence::none;
-      trip.last = queues_[trip.queue].submit(step.stage.kernel, rest, step.arguments);
+      progress.last = queues_[progress.queue].submit(step.stage.kernel, rest, step.arguments);
       continue;
     }
     if (!step.stage.fills_out && step.out.device != step.out.host) {
-      clear(step.out, input.slot, trip);
+      clear(step.out, input.slot, progress);
     }
-    trip.last = submit_whole(step, input, trip.queue);
+    progress.last = submit_whole(step, input, progress.queue);
     if (input.arrival != nullptr && &step == &steps_.front()) {
-      awaiting = trip.last;
+      awaiting = progress.last;
     }
   }
   return awaiting;
@@ -267,21 +267,22 @@ Task Chain::submit_batch(std::size_t pages) {
   if (step.port_offset) {
     u32* port = &batch.tail_strides[(*step.port_offset - sizeof(StageHead)) / sizeof(u64)];
     port[offsetof(abi::PagePort, record) / sizeof(u64)] = static_cast<u32>(records_.stride);
-    port[offsetof(abi::PagePort, tally) / sizeof(u64)] = static_cast<u32>(tallies_.stride);
+    port[offsetof(abi::PagePort, grid_sum) / sizeof(u64)] = static_cast<u32>(grid_sums_.stride);
   }
   const Queue& queue = batch_queues_[batches_++ % batch_queues_.size()];
   return queue.submit(fan_out_, {.block = pages}, queue, step.stage.kernel, batch,
                       submission_of(step));
 }
 
-void Chain::hand_back(std::size_t slot, const abi::PageNote* note, u64 receipt, Trip& trip) {
+void Chain::hand_back(std::size_t slot, const abi::PageNote* note, u64 receipt,
+                      Progress& progress) {
   if (by_views_) {
-    hand_back_views(slot, note, receipt, trip);
+    hand_back_views(slot, note, receipt, progress);
     return;
   }
   const void* word = static_cast<std::byte*>(receipt_words_.data()) + receipt_offset_bytes_;
-  trip.last =
-      queues_[trip.queue].submit(hand_back_, kOneThread, note, &record(slot), word, receipt);
+  progress.last =
+      queues_[progress.queue].submit(hand_back_, kOneThread, note, &record(slot), word, receipt);
 }
 
 void Chain::describe(std::size_t slot, Result& result) {
@@ -302,6 +303,9 @@ void Chain::describe(std::size_t slot, Result& result) {
                                                                    : std::span<const std::byte>();
   }
   result.observations = std::span(observations_).first(stages_);
+  if (page_copy_ && !result.rejected) {
+    result.page = output_of(steps_[*page_copy_]).first(result.bytes);
+  }
   if (last_output_ && !result.rejected) {
     const Step& step = steps_[*last_output_];
     result.out = output_of(step);
@@ -312,7 +316,7 @@ void Chain::describe(std::size_t slot, Result& result) {
 void Chain::recycle(std::size_t slot) const {
   for (const Step& step : steps_) {
     if (!step.stage.fills_out && step.out.host != nullptr) {
-      std::memset(step.out.host + slot * step.out.stride, 0, step.out.stride);
+      std::memset(step.out.host + slot * step.out.stride, 0, step.out.bytes);
     }
   }
   if (hears_back_) {

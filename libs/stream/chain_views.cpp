@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "stream/chain.hpp"
+#include "stream/external_source.hpp"
 #include "stream/support.hpp"
 
 namespace ringlane::stream::detail {
@@ -12,16 +13,6 @@ namespace {
 
 /// What page_reply of <ringlane/device/stream.cl> leaves in PageRecord::replied_ns.
 constexpr u64 kNotSent = std::numeric_limits<std::int64_t>::max();
-
-template <class Word>
-void write_word(const Buffer& word, Word value) {
-  if (word.memory() == Memory::host) {
-    // Pairs with the acquire of whoever polls it, who then finds the page's stages ended.
-    abi::store<abi::Order::release>(word.host_span<Word>().data(), value);
-  } else {
-    word.upload(std::span(&value, 1));
-  }
-}
 
 }  // namespace
 
@@ -89,8 +80,8 @@ Buffer Chain::input_of(const Step& step, const Input& input) const {
   return (fetched_.device != nullptr ? fetched_ : pages_).view(input.slot);
 }
 
-Task Chain::submit_views(const Input& input, Trip& trip) {
-  const Queue& queue = queues_[trip.queue];
+Task Chain::submit_views(const Input& input, Progress& progress) {
+  const Queue& queue = queues_[progress.queue];
   Task awaiting;
   if (input.arrival != nullptr) {
     awaiting = queue.barrier({.waits = {*input.arrival}});
@@ -100,24 +91,25 @@ Task Chain::submit_views(const Input& input, Trip& trip) {
   }
   for (Step& step : steps_) {
     if (!step.stage.fills_out && step.out.stride != 0 && step.out.host == nullptr) {
-      queue.fill(step.out.view(input.slot), u32{0});
+      queue.fill(step.out.view(input.slot).view(0, step.out.bytes), std::byte{0});
     }
     TaskOptions options;
-    if (!step.stage.independent && std::exchange(step.previous_queue, trip.queue) != trip.queue) {
+    if (!step.stage.independent &&
+        std::exchange(step.previous_queue, progress.queue) != progress.queue) {
       options.after = {step.previous};
     }
     ViewCall call(*this, step, input);
     if (step.may_be_skipped || input.note != nullptr) {
-      trip.last = queue.host([call = std::move(call), gate = gate_of(step, input),
-                              side = side_queue_]() mutable { call.run_gated(gate, *side); },
-                             options);
+      progress.last = queue.host([call = std::move(call), gate = gate_of(step, input),
+                                  side = side_queue_]() mutable { call.run_gated(gate, *side); },
+                                 options);
     } else {
-      trip.last = call.submit(queue, options);
+      progress.last = call.submit(queue, options);
     }
     if (step.port_offset && port_.reply_word != nullptr) {
-      trip.last = submit_reply(input.slot, queue);
+      progress.last = submit_reply(input.slot, queue);
     }
-    step.previous = trip.last;
+    step.previous = progress.last;
   }
   return awaiting;
 }
@@ -132,23 +124,25 @@ Task Chain::submit_reply(std::size_t slot, const Queue& queue) const {
   });
 }
 
-void Chain::hand_back_views(std::size_t slot, const abi::PageNote* note, u64 receipt, Trip& trip) {
-  const Queue& queue = queues_[trip.queue];
+void Chain::hand_back_views(std::size_t slot, const abi::PageNote* note, u64 receipt,
+                            Progress& progress) {
+  const Queue& queue = queues_[progress.queue];
   const bool on_host = receipt_words_.memory() == Memory::host;
   if (on_host || note != nullptr) {
     const Buffer word =
         on_host ? receipt_words_.view(receipt_offset_bytes_, sizeof(u64)) : Buffer();
-    trip.last = queue.host([page = &record(slot), records = records_.buffer, note, word, receipt] {
-      if (note != nullptr) {
-        page->note = *note;
-      }
-      if (word.size_bytes() != 0) {
-        write_word(word, receipt);
-      }
-    });
+    progress.last =
+        queue.host([page = &record(slot), records = records_.buffer, note, word, receipt] {
+          if (note != nullptr) {
+            page->note = *note;
+          }
+          if (word.size_bytes() != 0) {
+            write_word(word, receipt);
+          }
+        });
   }
   if (!on_host) {
-    trip.last = queue.submit(hand_back_, {}, receipt_words_, receipt_offset_bytes_, receipt);
+    progress.last = queue.submit(hand_back_, {}, receipt_words_, receipt_offset_bytes_, receipt);
   }
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/thread.hpp"
+#include "stream/external_source.hpp"
 #include "stream/support.hpp"
 
 namespace ringlane::stream::detail {
@@ -13,34 +15,83 @@ using std::uint32_t;
 using std::uint64_t;
 
 constexpr std::int64_t kTickNs = 4;
+constexpr std::chrono::milliseconds kMinResetPause{10};
+constexpr std::chrono::microseconds kMinWritePause{100};
+constexpr std::size_t kMaxPacketBytes = 256;
+// Either turns on 64-bit addresses: the engine's list of registers has the first, and ipe.c writes
+// the second.
+constexpr uint32_t kWideAddressFlags = 0x80000 | 0x8000;
 
 }  // namespace
 
-void write_words(const Buffer& target, std::span<const uint64_t> words) {
-  if (target.memory() == Memory::device) {
-    target.upload(words);
-    return;
-  }
-  for (uint64_t* word = target.host_span<uint64_t>().data(); const uint64_t value : words) {
-    std::atomic_ref(*word++).store(value, std::memory_order_release);
+void Emulator::check_pause(std::size_t offset) {
+  const std::size_t reset = setup_.registers.reset;
+  const std::optional<std::size_t> last = std::exchange(last_written_, offset);
+  const std::chrono::nanoseconds paused = std::exchange(since_write_, {});
+  const std::chrono::microseconds needed =
+      offset == reset || last == reset ? kMinResetPause : kMinWritePause;
+  if (last && paused < needed) {
+    refuse("emulator: the write to {:#x} came {} us after that to {:#x}, and the engine needs {}",
+           offset, paused.count() / 1000, *last, needed.count());
   }
 }
 
-Emulator::Emulator(Setup setup)
-    : setup_(std::move(setup)),
-      thread_(start_thread<std::jthread>("the emulator", [this](const std::stop_token& stop) {
-        try {
-          run(stop);
-        } catch (const Error&) {
-          failure_ = std::current_exception();
-        }
-        finished_.store(true);
-      })) {}
+void Emulator::take_write(std::size_t offset, uint64_t value) {
+  const Registers& at = setup_.registers;
+  if (offset == at.run && value == 0) {
+    thread_ = {};
+  }
+  check_pause(offset);
+  if (offset == at.reset) {
+    if (thread_.joinable()) {
+      refuse("emulator: the engine was reset while it ran");
+    }
+    was_reset_ = std::exchange(in_reset_, value != 0) && value == 0;
+    order_.clear();
+  } else if (offset == at.free_page) {
+    order_.push_back(value);
+  } else if (offset == at.run && value != 0) {
+    check_setup();
+    queued_pages_ = order_.size();
+    setup_.bar.at<uint64_t>(at.free_page).store(0);
+    thread_ = start_thread<std::jthread>("emulator", [this](const std::stop_token& stop) {
+      try {
+        run(stop);
+      } catch (const Error&) {
+        failure_ = std::current_exception();
+      }
+      finished_.store(true);
+    });
+  }
+}
 
-void Emulator::power_off() {
-  if (thread_.joinable()) {
-    thread_.request_stop();
-    thread_.join();
+void Emulator::check_setup() {
+  const Registers& at = setup_.registers;
+  if (!was_reset_ || order_.empty()) {
+    refuse("emulator: the engine was started without a reset, or with no free page");
+  }
+  const uint32_t packet = setup_.bar.at<uint32_t>(at.packet_words).load();
+  const std::size_t packet_bytes = (packet & kPacketWordsMask) * sizeof(uint32_t);
+  if (packet_bytes == 0 || packet_bytes > kMaxPacketBytes) {
+    refuse("emulator: a packet of {} bytes is none that the engine sends over PCIe; use up to {}",
+           packet_bytes, kMaxPacketBytes);
+  }
+  page_words_ = (packet & kPacketWordsMask) * setup_.bar.at<uint32_t>(at.page_packets).load();
+  const auto check_address = [&](uint64_t address, std::size_t size_bytes, std::size_t alignment) {
+    if ((packet & kWideAddressFlags) == 0 && address + size_bytes > uint64_t{1} << 32U) {
+      refuse("emulator: {:#x} needs 64-bit addresses, which {:#x} in packet_words does not turn on",
+             address, packet);
+    }
+    // A PCIe packet must not cross a multiple of 4 KiB.
+    if (address % alignment != 0) {
+      refuse("emulator: {:#x} is no multiple of {}, the size of a write to it", address, alignment);
+    }
+    static_cast<void>(resolve(address, size_bytes));
+  };
+  check_address(address_in(at.progress_address), sizeof(Progress), sizeof(Progress));
+  check_address(address_in(at.marker_address), sizeof(uint64_t), sizeof(uint64_t));
+  for (const uint64_t address : order_) {
+    check_address(address, page_words_ * sizeof(uint32_t), packet_bytes);
   }
 }
 
@@ -53,53 +104,29 @@ bool Emulator::finished() const {
 }
 
 void Emulator::run(const std::stop_token& stop) {
-  const Bar& bar = setup_.bar;
-  const Registers& registers = setup_.registers;
+  const auto ticks = setup_.bar.at<uint32_t>(setup_.registers.ticks);
   const std::int64_t start_ns = monotonic_ns();
-  bool has_run = false;
-  for (Pacer pacer; !stop.stop_requested();) {
+  for (PollBackoff backoff;
+       !stop.stop_requested() && filled_pages_ + lost_pages_ != setup_.count;) {
     const std::int64_t now_ns = monotonic_ns() - start_ns;
-    bar.at<uint32_t>(registers.ticks).store(now_ns / kTickNs, std::memory_order_relaxed);
-    if (bar.at<uint32_t>(registers.reset).load() != 0) {
-      has_run = false;
-      order_.clear();
-      queued_pages_ = 0;
-      progress_ = {};
-      bar.at<uint64_t>(registers.free_page).store(0);
-      bar.at<uint32_t>(registers.reset).store(0);
-    }
-    const bool running = bar.at<uint32_t>(registers.run).load() != 0;
-    has_run |= running;
-    if (running && progress_.filled_pages + progress_.lost_pages == setup_.count) {
-      break;
-    }
-    if (!running) {
-      due_ns_ = static_cast<double>(now_ns);
-    }
-    const bool queued = take_free_pages(has_run);
-    if ((running && offer_page(now_ns)) || queued) {
-      pacer.reset();
+    ticks.store(now_ns / kTickNs, std::memory_order_relaxed);
+    const bool queued = take_free_pages();
+    if (offer_page(now_ns) || queued) {
+      backoff.reset();
     } else {
-      pacer.pause();
+      backoff.pause();
     }
   }
-  if (has_run) {
-    report_progress();
-  }
+  report_progress(true);
 }
 
-bool Emulator::take_free_pages(bool order_is_known) {
+bool Emulator::take_free_pages() {
   const auto free_page = setup_.bar.at<uint64_t>(setup_.registers.free_page);
   if (free_page.load(std::memory_order_relaxed) == 0) {  // The exchange does the ordering.
     return false;
   }
   const uint64_t address = free_page.exchange(0);
-  if (!order_is_known) {
-    order_.push_back(address);
-    ++queued_pages_;
-    return true;
-  }
-  while (queued_pages_ < progress_.filled_pages + order_.size()) {
+  while (queued_pages_ < filled_pages_ + order_.size()) {
     if (order_[queued_pages_++ % order_.size()] == address) {
       return true;
     }
@@ -114,10 +141,10 @@ bool Emulator::offer_page(std::int64_t now_ns) {
   if (now < due_ns_) {
     return false;
   }
-  if (progress_.filled_pages < queued_pages_) {
-    fill(progress_.filled_pages % order_.size());
+  if (filled_pages_ < queued_pages_) {
+    fill(filled_pages_ % order_.size());
   } else if (paced && setup_.drops) {
-    ++progress_.lost_pages;
+    ++lost_pages_;
   } else {
     due_ns_ = now;  // An instrument that was held up does not make up for it.
     return false;
@@ -128,38 +155,37 @@ bool Emulator::offer_page(std::int64_t now_ns) {
 }
 
 void Emulator::fill(std::size_t place) {
-  const Bar& bar = setup_.bar;
-  const Registers& registers = setup_.registers;
-  const uint64_t words = uint64_t{bar.at<uint32_t>(registers.packet_words).load()} *
-                         bar.at<uint32_t>(registers.page_packets).load();
-  const uint64_t sequence = progress_.filled_pages + progress_.lost_pages;
-  const Buffer page = resolve(order_[place], words * sizeof(uint32_t));
+  const uint64_t sequence = filled_pages_ + lost_pages_;
+  const Buffer page = resolve(order_[place], page_words_ * sizeof(uint32_t));
   const bool direct = page.memory() == Memory::host;
-  staging_.resize(direct ? 0 : words);
+  staging_.resize(direct ? 0 : page_words_);
   const std::span<uint32_t> target = direct ? page.host_span<uint32_t>() : std::span(staging_);
-  std::iota(target.begin(), target.end(), static_cast<uint32_t>(sequence * words));
+  std::iota(target.begin(), target.end(), static_cast<uint32_t>(sequence * page_words_));
   if (!direct) {
     page.upload(target);
   }
   setup_.notes[place] = {page.size_bytes(), sequence, static_cast<uint64_t>(monotonic_ns()), 0};
   // Each pairs with the acquire of whoever waits for the page.
-  if (setup_.steady != nullptr && progress_.lost_pages == 0) {
+  if (setup_.steady != nullptr && lost_pages_ == 0) {
     std::atomic_ref(*setup_.steady).store(sequence + 1, std::memory_order_release);
   }
-  write_at(registers.marker_address, {++progress_.filled_pages});
-  const uint32_t period = bar.at<uint32_t>(registers.progress_pages).load();
-  if (period != 0 && progress_.filled_pages % period == 0) {
-    report_progress();
+  write_word(resolve(address_in(setup_.registers.marker_address), sizeof(uint64_t)),
+             ++filled_pages_);
+  const uint32_t period = setup_.bar.at<uint32_t>(setup_.registers.progress_pages).load();
+  if (period != 0 && filled_pages_ % period == 0) {
+    report_progress(setup_.pages_per_second > 0);
   }
 }
 
-void Emulator::report_progress() const {
-  write_at(setup_.registers.progress_address, {progress_.filled_pages, progress_.lost_pages});
+void Emulator::report_progress(bool empty) const {
+  const uint64_t address = address_in(setup_.registers.progress_address);
+  write_word(resolve(address + offsetof(Progress, empty), sizeof(uint32_t)), uint32_t{empty});
+  write_word(resolve(address + offsetof(Progress, last_page), sizeof(uint64_t)),
+             filled_pages_ == 0 ? 0 : order_[(filled_pages_ - 1) % order_.size()]);
 }
 
-void Emulator::write_at(std::size_t address_register, std::initializer_list<uint64_t> words) const {
-  const uint64_t address = setup_.bar.at<uint64_t>(address_register).load();
-  write_words(resolve(address, words.size() * sizeof(uint64_t)), words);
+uint64_t Emulator::address_in(std::size_t address_register) const {
+  return setup_.bar.at<uint64_t>(address_register).load();
 }
 
 Buffer Emulator::resolve(uint64_t bus_address, std::size_t size_bytes) const {

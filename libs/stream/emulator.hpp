@@ -1,42 +1,25 @@
-// A DMA engine, modelled at its registers.
+// KIT's DMA engine, modelled at its registers.
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <exception>
+#include <optional>
 #include <ringlane/device/stream_abi.hpp>
 #include <ringlane/stream/external.hpp>
 #include <thread>
 #include <vector>
 
+#include "stream/dma_engine.hpp"
+
 namespace ringlane::stream::detail {
 
-/// A board's registers, as the host reaches them.
-class Bar {
- public:
-  explicit Bar(void* base = nullptr) : base_(static_cast<std::byte*>(base)) {}
-
-  template <class Word>
-  [[nodiscard]] std::atomic_ref<Word> at(std::size_t offset) const {
-    return std::atomic_ref(*reinterpret_cast<Word*>(base_ + offset));
-  }
-
- private:
-  std::byte* base_;
-};
-
-/// What the engine writes to the progress address.
-struct Progress {
-  std::uint64_t filled_pages;
-  std::uint64_t lost_pages;
-};
-
-/// Each word releases what came before it.
-void write_words(const Buffer& target, std::span<const std::uint64_t> words);
-
-/// Hardware sees every write to a register, but a thread can only sample memory. So the emulator
-/// clears `reset` and `free_page` once it has read them, and a driver waits for that while it sets
-/// up. The order in which pages were first queued then stands for their order ever after: an
-/// address in `free_page` also frees the pages before it, whose addresses it may have overwritten.
+/// It is shown each write and each pause of the driver, and refuses those that the engine would not
+/// take. Pauses take no real time.
+///
+/// While it runs, the device writes `free_page`. Hardware would see every such write, but a thread
+/// can only sample memory. So the order in which pages were first queued stands for their order
+/// ever after: an address also frees the pages before it, whose addresses it may have overwritten.
 class Emulator {
  public:
   /// Memory that the engine can reach.
@@ -57,30 +40,53 @@ class Emulator {
     std::uint64_t* steady;  // Follows the marker until a page is lost. It may be null.
   };
 
-  explicit Emulator(Setup setup);
+  explicit Emulator(Setup setup) : setup_(std::move(setup)) {}
 
-  /// Waits for the thread to end. The progress is then exact.
-  void power_off();
+  /// Stores the driver's write in the register, and acts on it. Throws Error if it is refused.
+  template <class Word>
+  void write(std::size_t offset, Word value) {
+    if (offset != setup_.registers.free_page) {
+      setup_.bar.at<Word>(offset).store(value, std::memory_order_release);
+    }
+    take_write(offset, value);
+  }
+  void pause(std::chrono::nanoseconds time) { since_write_ += time; }
+
   /// Whether it has offered Setup::count pages. Throws what made it fail.
   [[nodiscard]] bool finished() const;
+  /// These two are exact once it has finished, or `run` is 0.
+  [[nodiscard]] std::uint64_t filled_pages() const { return filled_pages_; }
+  [[nodiscard]] std::uint64_t lost_pages() const { return lost_pages_; }
 
  private:
+  void take_write(std::size_t offset, std::uint64_t value);
+  void check_pause(std::size_t offset);
+  void check_setup();
+
   void run(const std::stop_token& stop);
   /// Returns whether there were any.
-  bool take_free_pages(bool order_is_known);
+  bool take_free_pages();
   /// Returns whether it offered a page.
   bool offer_page(std::int64_t now_ns);
   void fill(std::size_t place);
-  void report_progress() const;
+  void report_progress(bool empty) const;
+  [[nodiscard]] std::uint64_t address_in(std::size_t address_register) const;
   /// Throws Error unless a window holds these bytes.
   [[nodiscard]] Buffer resolve(std::uint64_t bus_address, std::size_t size_bytes) const;
-  void write_at(std::size_t address_register, std::initializer_list<std::uint64_t> words) const;
 
   Setup setup_;
+
+  std::optional<std::size_t> last_written_;
+  std::chrono::nanoseconds since_write_{};
+  bool in_reset_ = false;
+  bool was_reset_ = false;
+
   std::vector<std::uint64_t> order_;  // The pages' addresses.
+  std::size_t page_words_ = 0;
   std::uint64_t queued_pages_ = 0;
-  Progress progress_{};
-  double due_ns_ = 0;                   // Since power-on.
+  std::uint64_t filled_pages_ = 0;
+  std::uint64_t lost_pages_ = 0;
+  double due_ns_ = 0;                   // Since `run` was set.
   std::vector<std::uint32_t> staging_;  // For pages in device memory.
 
   std::exception_ptr failure_;  // Written before finished_.

@@ -2,12 +2,23 @@
 #pragma once
 
 #include <optional>
+#include <ringlane/device/atomic.hpp>
 #include <ringlane/device/stream_abi.hpp>
 #include <ringlane/stream/pipeline.hpp>
 
 #include "stream/support.hpp"
 
 namespace ringlane::stream::detail {
+
+/// One store. It pairs with the acquire of whoever polls the word.
+template <class Word>
+void write_word(const Buffer& word, Word value) {
+  if (word.memory() == Memory::host) {
+    abi::store<abi::Order::release>(word.host_span<Word>().data(), value);
+  } else {
+    word.upload(std::span(&value, 1));
+  }
+}
 
 /// The producer fills the ring's pages in turn, and counts them in a marker. The device gives each
 /// back by writing a word. One thread at a time calls it.
@@ -25,6 +36,12 @@ class ExternalSource : public Source {
     Buffer receipt{};                      // It has the word that gives pages back,
     std::size_t receipt_offset_bytes = 0;  // here.
     Buffer notes{};  // An abi::PageNote for each page, in host memory. Without, all are steady.
+
+    /// What the marker says. The pages that it counts can then be read.
+    [[nodiscard]] std::uint64_t published() const {
+      return bus_marker ? bus_marker->value()
+                        : abi::load<abi::Order::acquire>(marker.host_span<abi::u64>().data());
+    }
   };
 
   /// `options.pages` is not 0. Throws Error on a second call.
@@ -35,10 +52,14 @@ class ExternalSource : public Source {
   virtual void start() = 0;
   /// Tells the producer to stop. It may be called again.
   virtual void halt() noexcept = 0;
+  /// After halt(), once no more pages are given back.
+  virtual void close() noexcept {}
   /// Whether the producer has published its last page. Throws Error if it has failed or died.
   virtual bool ended() = 0;
   /// How many pages the producer has dropped. Exact after halt().
   [[nodiscard]] virtual std::uint64_t dropped() const = 0;
+  /// Whether dropped() has all that the producer lost.
+  [[nodiscard]] virtual bool counts_losses() const { return true; }
   /// For errors: "shm:camera".
   [[nodiscard]] virtual std::string name() const = 0;
 

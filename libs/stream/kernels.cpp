@@ -83,7 +83,8 @@ Stage built_in(const Program& program, std::string_view name) {
   return {.kernel = program.kernel(name),
           .independent = true,
           .fills_out = true,
-          .never_rejects = true};
+          .never_rejects = true,
+          .guard_out = false};
 }
 
 /// A stage of device/kernels.cl, as one work-group.
@@ -145,13 +146,17 @@ Stage checksum(const Device& device, std::size_t input_bytes) {
   Stage stage = detail::takes_opencl(device) ? one_group(detail::compile_opencl(device), "checksum")
                                              : cuda_checksum(device, input_bytes);
   stage.out_bytes = sizeof(std::uint64_t);
+  stage.out_layout = {ElementType{ElementType::Kind::unsigned_integer, stage.out_bytes},
+                      std::vector<std::size_t>{}};
   stage.observer = true;
+  stage.reinterpret = true;
   return stage;
 }
 
 Stage jungfrau(const Device& device, const Buffer& pedestal, const Buffer& gain) {
   constexpr std::size_t kOutBytes = kJungfrauPixels * sizeof(float);
   constexpr std::size_t kGains = 3;
+  constexpr std::size_t kRows = 512;
   constexpr std::size_t kAlignment = 16;
   for (const Buffer* table : {&pedestal, &gain}) {
     if (table->size_bytes() != kGains * kOutBytes ||
@@ -164,17 +169,23 @@ Stage jungfrau(const Device& device, const Buffer& pedestal, const Buffer& gain)
   Stage stage = detail::takes_opencl(device) ? opencl_jungfrau(device) : cuda_jungfrau(device);
   stage.out_bytes = kOutBytes;
   stage.constants = {pedestal, gain};
+  stage.out_layout = {ElementType{ElementType::Kind::floating, sizeof(float)},
+                      {{kRows, kJungfrauPixels / kRows}}};
+  stage.input_element = {ElementType::Kind::unsigned_integer, sizeof(std::uint16_t)};
   return stage;
 }
 
 Stage veto(const Device& device, std::size_t input_bytes, const VetoOptions& options) {
   constexpr std::array kNames{"veto_uint8", "veto_uint16", "veto_float32"};
+  constexpr std::array kElements{ElementType{}, ElementType{ElementType::Kind::unsigned_integer, 2},
+                                 ElementType{ElementType::Kind::floating, 4}};
   Stage stage =
       detail::takes_opencl(device)
           ? one_group(detail::compile_opencl(device, options.pixel), "veto")
           : sweep(device, kNames.at(static_cast<std::size_t>(options.pixel)), input_bytes);
   stage.constants = {options.threshold, options.min_pixels};
   stage.never_rejects = false;
+  stage.input_element = kElements.at(static_cast<std::size_t>(options.pixel));
   return stage;
 }
 

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/thread.hpp"
+#include "stream/layouts.hpp"
+#include "stream/newest_page.hpp"
 #include "stream/pipeline_state.hpp"
 
 namespace ringlane::stream {
@@ -17,6 +19,9 @@ constexpr std::size_t kMinDefaultPages = 16;
 constexpr std::size_t kMaxDefaultPages = 4096;
 constexpr std::size_t kMaxArmedPages = 64;
 constexpr std::chrono::seconds kPatience{2};
+constexpr std::chrono::seconds kReaderPatience{1};
+// One on its way, one waiting, and two that a source fills.
+constexpr std::size_t kMinNewestPages = 4;
 
 PageShape shape_of(const Options& options) {
   PageShape shape = options.sources.empty() ? options.shape : PageShape{0, 1, 0};
@@ -39,6 +44,20 @@ PageShape shape_of(const Options& options) {
   check("the bytes of a header", shape.header_bytes, 0, kMaxHeaderBytes);
   check("the pages of a ring", std::max<std::size_t>(options.pages, 1), 1, kMaxPages);
   return shape;
+}
+
+/// That of the sources, as far as they agree.
+Layout layout_of(const Options& options) {
+  std::optional<Layout> common;
+  for (const std::shared_ptr<Source>& source : options.sources) {
+    const Layout its = source->layout();
+    common = {common.value_or(its).element == its.element ? its.element : std::nullopt,
+              common.value_or(its) == its ? its.shape : std::nullopt};
+  }
+  const Layout layout = common && common->element ? *common : options.layout;
+  const std::size_t used_bytes = options.sources.size() == 1 ? options.sources[0]->used_bytes() : 0;
+  check_layout(layout, used_bytes != 0 ? used_bytes : options.shape.page_bytes, "stream: a page");
+  return layout;
 }
 
 /// How many pages fill the default ring, going by the largest thing that each needs room for.
@@ -72,25 +91,49 @@ PipelineState::PipelineState(const Device& device, Options options)
   if (options_.pages == 0) {
     options_.pages = std::clamp(pages_that_fit(options_), kMinDefaultPages, kMaxDefaultPages);
   }
+  options_.layout = layout_of(options_);
+  for (const std::string& warning : check_types(options_.stages, options_.layout.element)) {
+    warnings_.give(warning);
+  }
+  options_.copy_pages |= outputs_.emplace(options_).need_pages();
+  choose_ring();
+  if (options_.replies) {
+    replier_.emplace(device_, options_.replies->udp);
+  }
+  external_ ? make_armed_slots() : make_own_ring();
+  // A source or a recording is used up only once nothing else can be refused.
+  open_sinks();
+  if (external_) {
+    ring_ = external_->attach(device_, options_);
+    chain_->attach(ring_.pages, ring_.receipt, ring_.receipt_offset_bytes);
+  }
+  outputs_->start();
+  options_.stages.clear();  // The chain lets go of constants once they are replaced.
+  totals_.ring_pages = ring_.count;
+  start_threads();
+}
+
+void PipelineState::choose_ring() {
   for (const std::shared_ptr<Source>& source : options_.sources) {
     external_ = std::dynamic_pointer_cast<ExternalSource>(source);
     if (external_ && options_.sources.size() > 1) {
       external_->run(producer_);  // Refuses.
     }
   }
-  if (options_.replies) {
-    replier_.emplace(device_, options_.replies->udp);
+  totals_.uncounted_losses = external_ && !external_->counts_losses();
+  if (options_.overflow == Overflow::newest) {
+    if (external_) {
+      options_.sources = {take_newest_pages(std::exchange(external_, nullptr), device_, options_)};
+      options_.memory.reset();
+    }
+    options_.pages = std::max(options_.pages, kMinNewestPages);
   }
-  external_ ? open_external_ring() : open_own_ring();
-  options_.stages.clear();  // The chain lets go of constants once they are replaced.
-  totals_.ring_pages = ring_.count;
-  start_threads();
 }
 
-void PipelineState::open_own_ring() {
+void PipelineState::make_own_ring() {
   ring_.count = options_.pages;
   chain_.emplace(device_, options_, Chain::Shape{options_.shape, ring_.count, false});
-  flights_.resize(ring_.count);
+  page_states_.resize(ring_.count);
   published_.resize(ring_.count);
   freed_.resize(ring_.count);
   for (u32 page = 0; page < ring_.count; ++page) {
@@ -98,23 +141,48 @@ void PipelineState::open_own_ring() {
   }
 }
 
-void PipelineState::open_external_ring() {
-  flights_.resize(std::clamp<std::size_t>(pages_that_fit(options_), 2, kMaxArmedPages));
-  chain_.emplace(device_, options_, Chain::Shape{options_.shape, flights_.size(), true});
-  ring_ = external_->attach(device_, options_);
-  chain_->attach(ring_.pages, ring_.receipt, ring_.receipt_offset_bytes);
+void PipelineState::make_armed_slots() {
+  page_states_.resize(std::clamp<std::size_t>(pages_that_fit(options_), 2, kMaxArmedPages));
+  chain_.emplace(device_, options_, Chain::Shape{options_.shape, page_states_.size(), true});
+}
+
+void PipelineState::open_sinks() {
+  const std::vector<std::shared_ptr<Source>>& sources = options_.sources;
+  const std::size_t used_bytes =
+      sources.size() == 1 ? sources.front()->used_bytes() : options_.shape.page_bytes;
+  outputs_->open({.layout = options_.layout,
+                  .row_bytes = used_bytes != 0 ? used_bytes : options_.shape.page_bytes,
+                  .sized_by_first_page = used_bytes == 0,
+                  .page = options_.shape,
+                  .frames = options_.shape.packets_per_page > 1 ||
+                            std::ranges::any_of(sources, &Source::assembles_frames),
+                  .live = sources.empty() || std::ranges::any_of(sources, &Source::live),
+                  .overflow = options_.overflow,
+                  .give_up = [this] { return sinks_give_up(); },
+                  .warn = [this](const std::string& message) { warnings_.give(message); }},
+                 options_);
+}
+
+/// A run that may lose pages does not wait long for a reader, once its input has ended.
+bool PipelineState::sinks_give_up() {
+  const bool ending = stopping_.load() || closed_.load() || offered_.load() == options_.count ||
+                      (!external_ && !options_.sources.empty() && running_sources_.load() == 0);
+  if (options_.overflow != Overflow::block && ending && sinks_deadline_ns_ == 0) {
+    sinks_deadline_ns_ = monotonic_ns() + std::chrono::nanoseconds(kReaderPatience).count();
+  }
+  return abandoned_.load() || (sinks_deadline_ns_ != 0 && monotonic_ns() > sinks_deadline_ns_);
 }
 
 void PipelineState::start_threads() {
   const std::size_t sources = external_ ? 0 : options_.sources.size();
   running_sources_.store(sources);
-  pinned_threads_.store(1);  // The first core is the collector's.
+  pinned_threads_.store(1);  // The first core is the delivery thread's.
   threads_.reserve(1 + sources);
-  threads_.push_back(start_thread("a stream's results", [this] { collect(); }));
+  threads_.push_back(start_thread("results", [this] { run_delivery(); }));
   for (std::size_t index = 0; index < sources; ++index) {
     try {
-      threads_.push_back(start_thread("a stream's source",
-                                      [this, index] { run_source(*options_.sources[index]); }));
+      threads_.push_back(
+          start_thread("source", [this, index] { run_source(*options_.sources[index]); }));
     } catch (const Error&) {
       fail(std::current_exception());
       --running_sources_;
@@ -123,10 +191,12 @@ void PipelineState::start_threads() {
 }
 
 PipelineState::~PipelineState() {
-  stop();
+  const bool has_input = options_.sources.empty() || external_ || running_sources_.load() != 0;
+  has_input && !producer_.stopping() ? stop_as_failed() : stop();
   std::unique_lock lock(mutex_);
   for (u64 seen = totals_.pages; !end_.wait_for(lock, kPatience, [&] { return ended_; });) {
     if (std::exchange(seen, totals_.pages) == totals_.pages) {
+      keeps_outputs_ = keeps_outputs_.value_or(false);
       abandoned_.store(true);
     }
   }
@@ -165,6 +235,22 @@ void PipelineState::fail(std::exception_ptr error) {
     failure_ = std::move(error);
   }
   stop();
+}
+
+void PipelineState::stop_as_failed() {
+  const std::scoped_lock lock(mutex_);
+  keeps_outputs_ = keeps_outputs_.value_or(false);
+  stop();
+}
+
+void PipelineState::cancel(bool keep_outputs) {
+  const std::scoped_lock lock(mutex_);
+  if (!ended_ && !failure_) {
+    failure_ = std::make_exception_ptr(Error(ErrorCode::cancelled, "the stream was cancelled"));
+    keeps_outputs_ = keep_outputs;
+  }
+  stop();
+  abandoned_.store(true);
 }
 
 Producer& PipelineState::producer() {
@@ -206,11 +292,9 @@ Statistics PipelineState::statistics() {
     now.offered = offered_.load() - passed_over;
     return now;
   }
-  const u64 published = ring_.bus_marker
-                            ? ring_.bus_marker->value()
-                            : abi::load<abi::Order::acquire>(ring_.marker.host_span<u64>().data());
-  if (const u64 marker = std::min(published, options_.count); !ended && marker > now.pages) {
-    now.pending_pages = std::min<u64>(marker - now.pages, ring_.count + flights_.size());
+  if (const u64 marker = std::min(ring_.published(), options_.count);
+      !ended && marker > now.pages) {
+    now.pending_pages = std::min<u64>(marker - now.pages, ring_.count + page_states_.size());
   }
   now.offered = now.completed + now.total_dropped() + now.pending_pages;
   return now;
@@ -242,6 +326,10 @@ void Pipeline::stop() const noexcept {
     state_->stop();
   }
 }
+
+void Pipeline::stop_as_failed() const { state_of(state_).stop_as_failed(); }
+
+void Pipeline::cancel(bool keep_outputs) const { state_of(state_).cancel(keep_outputs); }
 
 bool Pipeline::wait(Timeout timeout) const { return state_of(state_).wait(timeout); }
 

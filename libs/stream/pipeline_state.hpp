@@ -12,6 +12,8 @@
 #include "stream/chain.hpp"
 #include "stream/external_source.hpp"
 #include "stream/replies.hpp"
+#include "stream/sinks/outputs.hpp"
+#include "stream/warnings.hpp"
 
 namespace ringlane::stream::detail {
 
@@ -46,8 +48,9 @@ class PageList {
 };
 
 /// Producers publish by submitting a page's stages themselves. For an ExternalSource, the
-/// *collector* thread submits them ahead, each page's behind a wait for the marker. Either way the
-/// collector only delivers what has ended, and is on no page's path to its stages or its reply.
+/// *delivery* thread submits them ahead, each page's behind a wait for the marker. Either way the
+/// delivery thread only delivers what has ended, and is on no page's path to its stages or its
+/// reply.
 class PipelineState {
  public:
   PipelineState(const Device& device, Options options);
@@ -57,6 +60,8 @@ class PipelineState {
 
   Producer& producer();
   void stop() noexcept { stopping_.store(true); }
+  void stop_as_failed();
+  void cancel(bool keep_outputs);
   bool wait(Timeout timeout);
   void set_constants(std::size_t stage, const std::vector<Constant>& constants);
   Statistics statistics();
@@ -66,8 +71,8 @@ class PipelineState {
   friend class ArmedRun;
 
   /// What the host keeps of the page in a slot. A page of our own ring has the slot of its index.
-  struct alignas(64) Flight {
-    Chain::Trip trip;
+  struct alignas(64) PageState {
+    Chain::Progress progress;
     u64 packets = 1;
     bool incomplete = false;
     bool claimed = false;
@@ -75,8 +80,11 @@ class PipelineState {
 
   // pipeline.cpp
 
-  void open_own_ring();
-  void open_external_ring();
+  void choose_ring();
+  void make_own_ring();
+  void make_armed_slots();
+  void open_sinks();
+  bool sinks_give_up();
   void start_threads();
   void pin_thread(std::size_t turn) const;
   void run_source(Source& source);
@@ -91,11 +99,15 @@ class PipelineState {
   void check_claimed(const Page& page) const;
   void submit(const Chain::Input& input);
   void submit_batch();
+  /// For Overflow::newest: submits the page if no other is on its way, or else lets it wait.
+  void submit_newest(const Chain::Input& input);
 
-  // collector.cpp
+  // delivery.cpp
 
-  void collect();
-  void collect_published();
+  void run_delivery();
+  void deliver_published();
+  void submit_waiting();
+  void close_outputs();
   bool input_has_ended();
   /// Until the task has ended, or the pipeline is abandoned.
   void await(const Task& task) const;
@@ -103,21 +115,24 @@ class PipelineState {
 
   // armed_run.cpp
 
-  void collect_armed();
+  void deliver_armed();
 
   // Fixed once the threads run.
   Device device_;
   Options options_;
+  Warnings warnings_{options_.on_warning};
   Producer producer_{*this};
   std::shared_ptr<ExternalSource> external_;
   ExternalSource::Ring ring_;  // Only its count, without an ExternalSource.
   std::optional<Chain> chain_;
   std::optional<Replier> replier_;
-  std::vector<Flight> flights_;
+  std::vector<PageState> page_states_;
+  std::optional<Outputs> outputs_;
 
   alignas(64) std::atomic<bool> stopping_{false};
-  std::atomic<bool> closed_{false};     // Nothing more is published.
-  std::atomic<bool> abandoned_{false};  // The collector is to leave without waiting for tasks.
+  std::atomic<bool> closed_{false};  // Nothing more is published.
+  std::atomic<bool> abandoned_{
+      false};  // The delivery thread is to leave without waiting for tasks.
   std::atomic<std::size_t> running_sources_{0};
   std::atomic<std::size_t> pinned_threads_{0};
 
@@ -125,20 +140,24 @@ class PipelineState {
   alignas(64) SpinLock submit_lock_;
   u64 next_sequence_ = 0;
   std::vector<u32> released_;
-  std::vector<u32> batch_;  // Published, but not yet submitted.
+  std::vector<u32> batch_;               // Published, but not yet submitted.
+  bool busy_ = false;                    // Under Overflow::newest, a page is on its way,
+  std::optional<Chain::Input> waiting_;  // and this one is next.
   std::atomic<u64> offered_{0};
   std::atomic<u64> passed_over_{0};  // Of those offered.
   std::atomic<u64> missing_{0};
   std::array<std::atomic<u64>, kDrops.size()> drops_{};
-  alignas(64) std::atomic<bool> has_batch_{false};  // For the collector, which finishes it.
+  alignas(64) std::atomic<bool> has_batch_{false};  // For the delivery thread, which finishes it.
   PageList published_;
   PageList freed_;
 
-  // The collector's side.
+  // The delivery thread's side.
   alignas(64) std::mutex mutex_;
   Statistics totals_;  // But for what the producers count.
   std::exception_ptr failure_;
+  std::optional<bool> keeps_outputs_;  // By default, unless there is a failure.
   bool ended_ = false;
+  std::int64_t sinks_deadline_ns_ = 0;
   std::condition_variable end_;
 
   std::vector<std::thread> threads_;

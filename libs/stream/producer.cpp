@@ -1,4 +1,4 @@
-// The way in, for the threads of this process.
+// How the threads of this process publish pages.
 #include <algorithm>
 #include <utility>
 
@@ -8,7 +8,7 @@ namespace ringlane::stream {
 namespace detail {
 
 void PipelineState::check_claimed(const Page& page) const {
-  if (page.index >= ring_.count || !flights_[page.index].claimed ||
+  if (page.index >= ring_.count || !page_states_[page.index].claimed ||
       page.bytes.data() != chain_->page(page.index)) {
     refuse("stream: page {} is not claimed; publish or release each claimed page once", page.index);
   }
@@ -25,7 +25,7 @@ void PipelineState::submit(const Chain::Input& input) {
   const std::size_t batch_pages = input.incomplete ? 0 : chain_->batch_pages();
   if (batch_pages == 0) {
     submit_batch();
-    chain_->submit(input, flights_[input.slot].trip);
+    chain_->submit(input, page_states_[input.slot].progress);
     published_.push(input.slot);
     return;
   }
@@ -39,12 +39,22 @@ void PipelineState::submit(const Chain::Input& input) {
   }
 }
 
-/// Pages are delivered in order, so the first stands for all. The others' tasks ended a lap ago.
+void PipelineState::submit_newest(const Chain::Input& input) {
+  if (!std::exchange(busy_, true)) {
+    submit(input);
+  } else if (const std::optional<Chain::Input> older = std::exchange(waiting_, input)) {
+    drops_[static_cast<std::size_t>(Drop::ring_full)] += page_states_[older->slot].packets;
+    released_.push_back(older->slot);
+  }
+}
+
+/// Pages are delivered in order, so only the first needs the batch's task. The others still have
+/// those of their last use, which have ended.
 void PipelineState::submit_batch() {
   if (batch_.empty()) {
     return;
   }
-  flights_[batch_.front()].trip.last = chain_->submit_batch(batch_.size());
+  page_states_[batch_.front()].progress.last = chain_->submit_batch(batch_.size());
   for (const u32 page : batch_) {
     published_.push(page);
   }
@@ -91,19 +101,19 @@ std::optional<Page> Producer::try_claim() {
   if (!index) {
     return std::nullopt;
   }
-  state_.flights_[*index].claimed = true;
-  // Pages mostly come round in turn, and the collector had these lines last.
+  state_.page_states_[*index].claimed = true;
+  // Pages mostly come round in turn, and the delivery thread had these lines last.
   constexpr std::size_t kAhead = 8;
   const std::size_t later =
       *index + kAhead < pages() ? *index + kAhead : (*index + kAhead) % pages();
-  detail::prefetch_to_write(&state_.flights_[later]);
+  detail::prefetch_to_write(&state_.page_states_[later]);
   detail::prefetch_to_write(&state_.chain_->record(later));
   detail::prefetch_to_write(&state_.chain_->record(*index));
   return Page{{state_.chain_->page(*index), shape().page_bytes}, *index};
 }
 
 std::optional<Page> Producer::claim() {
-  for (detail::Pacer pacer;; pacer.pause()) {
+  for (detail::PollBackoff backoff;; backoff.pause()) {
     const std::optional<Page> page = try_claim();
     if (page || state_.options_.overflow == Overflow::drop || state_.closed_.load()) {
       return page;
@@ -114,8 +124,8 @@ std::optional<Page> Producer::claim() {
 void Producer::settle(const Page& page, std::size_t bytes) {
   const std::scoped_lock lock(state_.submit_lock_);
   state_.check_claimed(page);
-  if (!state_.closed_.load()) {
-    state_.chain_->settle(page.index, bytes, state_.flights_[page.index].trip);
+  if (!state_.closed_.load() && state_.options_.overflow != Overflow::newest) {
+    state_.chain_->settle(page.index, bytes, state_.page_states_[page.index].progress);
   }
 }
 
@@ -124,30 +134,33 @@ void Producer::publish(const Page& page, std::size_t bytes, const PageInfo& info
   check_fits(shape(), bytes, info);
   const std::scoped_lock lock(state_.submit_lock_);
   state_.check_claimed(page);
-  state_.flights_[page.index].claimed = false;
+  state_.page_states_[page.index].claimed = false;
   if (state_.closed_.load()) {
     state_.drops_[static_cast<std::size_t>(Drop::late)] += info.packets;
     return;
   }
 
-  detail::PipelineState::Flight& flight = state_.flights_[page.index];
-  flight.packets = info.packets;
-  flight.incomplete = std::ranges::any_of(info.missing, [](auto word) { return word != 0; });
+  detail::PipelineState::PageState& page_state = state_.page_states_[page.index];
+  page_state.packets = info.packets;
+  page_state.incomplete = std::ranges::any_of(info.missing, [](auto word) { return word != 0; });
   const std::uint64_t sequence = state_.next_sequence_++;
   abi::PageRecord& record = state_.chain_->record(page.index);
   record.note = {.bytes = bytes, .sequence = sequence, .published_ns = now_ns, .reserved = 0};
   record.frame_id = info.frame_id;
+  record.acquisition = info.acquisition;
   record.arrival_ns = info.arrival_ns != 0 ? info.arrival_ns : now_ns;
   record.mask_words = info.missing.size();
   record.header_bytes = info.header.size();
   std::byte* const mask = reinterpret_cast<std::byte*>(&record + 1);
   std::ranges::copy(info.header, std::ranges::copy(std::as_bytes(info.missing), mask).out);
 
+  const detail::Chain::Input input{.slot = page.index,
+                                   .bytes = bytes,
+                                   .sequence = sequence,
+                                   .incomplete = page_state.incomplete};
   try {
-    state_.submit({.slot = page.index,
-                   .bytes = bytes,
-                   .sequence = sequence,
-                   .incomplete = flight.incomplete});
+    state_.options_.overflow == Overflow::newest ? state_.submit_newest(input)
+                                                 : state_.submit(input);
   } catch (...) {
     state_.fail(std::current_exception());
     throw;
@@ -157,8 +170,8 @@ void Producer::publish(const Page& page, std::size_t bytes, const PageInfo& info
 void Producer::release(const Page& page) {
   const std::scoped_lock lock(state_.submit_lock_);
   state_.check_claimed(page);
-  state_.chain_->forget(page.index, state_.flights_[page.index].trip);
-  state_.flights_[page.index].claimed = false;
+  state_.chain_->forget(page.index, state_.page_states_[page.index].progress);
+  state_.page_states_[page.index].claimed = false;
   state_.released_.push_back(page.index);
 }
 

@@ -32,7 +32,7 @@ class Replier {
   sockaddr_storage address_{};
   socklen_t address_bytes_ = 0;
   std::atomic<std::int64_t> device_to_system_ns_{0};
-  std::jthread timekeeper_;  // Reading a GPU's clock takes too long for the collector to do it.
+  std::jthread clock_thread_;  // Reading a GPU's clock would hold up the results for too long.
 };
 
 }  // namespace ringlane::stream::detail

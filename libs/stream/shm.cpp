@@ -7,6 +7,7 @@
 #include <ringlane/stream/external.hpp>
 
 #include "stream/external_source.hpp"
+#include "stream/shm_name.hpp"
 #include "stream/system.hpp"
 
 namespace ringlane::stream {
@@ -21,16 +22,13 @@ static_assert(sizeof(Header) == 512 && sizeof(ringlane_shm_note) == sizeof(abi::
 static_assert(RINGLANE_SHM_MAX_PAGE_BYTES == kMaxPageBytes && RINGLANE_SHM_MAX_PAGES == kMaxPages);
 
 /// How soon a producer's death is noticed. Each look is a system call.
-constexpr std::int64_t kPulseNs = 50'000'000;
+constexpr std::int64_t kLivenessCheckNs = 50'000'000;
 
 class ShmSource final : public ExternalSource {
  public:
   ShmSource(const std::string& name, Timeout timeout)
       : name_("shm:" + name), path_(RINGLANE_SHM_PREFIX + name) {
-    if (name.empty() || name.size() > RINGLANE_SHM_MAX_NAME ||
-        name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      refuse("{}: give a name of 1 to {} characters, with no slash", name_, RINGLANE_SHM_MAX_NAME);
-    }
+    check_shm_name(name);
     const std::int64_t start_ns = monotonic_ns();
     while (!find_ring()) {
       if (monotonic_ns() - start_ns >= timeout.count()) {
@@ -78,8 +76,8 @@ class ShmSource final : public ExternalSource {
   bool ended() override {
     const std::int64_t now_ns = monotonic_ns();
     bool gone = false;
-    if (now_ns - pulse_ns_ >= kPulseNs) {
-      pulse_ns_ = now_ns;
+    if (now_ns - checked_ns_ >= kLivenessCheckNs) {
+      checked_ns_ = now_ns;
       gone = flock(file_.get(), LOCK_SH | LOCK_NB) == 0;
     }
     // Read second, since a producer that ends well sets it before it unlocks.
@@ -146,7 +144,7 @@ class ShmSource final : public ExternalSource {
   Header seen_{};
   std::optional<SharedMapping> mapping_;
   u64 policy_ = RINGLANE_SHM_BLOCK;
-  std::int64_t pulse_ns_ = 0;
+  std::int64_t checked_ns_ = 0;
 };
 
 }  // namespace

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <strings.h>
 
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <ringlane/device.hpp>
 #include <ringlane/error.hpp>
 #include <string>
@@ -18,6 +20,9 @@ namespace ringlane::stream::detail {
 
 /// Pages start on a line of the GPU's cache, so that no two share one.
 inline constexpr std::size_t kPageAlignment = 128;
+
+/// A recording's index has this after the recording's name, unless it is given another.
+inline constexpr const char* kIndexSuffix = ".index.jsonl";
 
 constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
@@ -48,11 +53,24 @@ template <class... Args>
               fmt::format("cannot {}: {}", action, std::generic_category().message(code)));
 }
 
-/// Device::allocate, for memory that grows with the number of pages.
-inline Buffer allocate_for_pages(const Device& device, std::size_t pages, std::size_t total_bytes,
-                                 Memory memory) {
+[[noreturn]] inline void lack_zeromq(const std::string& name) {
+  throw Error(
+      ErrorCode::unsupported,
+      fmt::format("'{}': this build has no ZeroMQ; install libzmq3-dev, and build again", name));
+}
+
+/// What follows `scheme`, if `text` starts with that in any letter case.
+inline std::optional<std::string> after(const std::string& text, std::string_view scheme) {
+  return strncasecmp(text.c_str(), scheme.data(), scheme.size()) == 0
+             ? std::optional(text.substr(scheme.size()))
+             : std::nullopt;
+}
+
+/// Calls `allocate`, for memory that grows with the number of pages.
+template <class Allocate>
+auto allocate_for_pages(std::size_t pages, const Allocate& allocate) {
   try {
-    return device.allocate(total_bytes, memory);
+    return allocate();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory) {
       throw;
@@ -63,38 +81,40 @@ inline Buffer allocate_for_pages(const Device& device, std::size_t pages, std::s
   }
 }
 
-/// Paces a thread that polls. Where cores are to spare it spins for as long as it takes, so that
-/// news after a long silence is seen as soon as any. Elsewhere it yields, and then naps.
-class Pacer {
+/// Paces a thread that polls. Where cores are to spare it spins for as long as it takes, so that an
+/// event after a long silence is seen as soon as any. Elsewhere it yields, and then sleeps.
+class PollBackoff {
  public:
   void pause() {
-    if (!crowded() && ++polls_ % kPollsPerYield != 0) {
+    if (!has_few_cores() && ++polls_ % kPollsPerYield != 0) {
 #if defined(__x86_64__)
       __builtin_ia32_pause();
 #elif defined(__aarch64__)
       asm volatile("yield");
 #endif
-    } else if (!crowded() || ++polls_ < kYieldsBeforeNaps) {
+    } else if (!has_few_cores() || ++polls_ < kYieldsBeforeSleep) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(kNap);
+      std::this_thread::sleep_for(kSleep);
     }
   }
 
-  /// Whether some microseconds have passed since the news, or since this was last true.
-  [[nodiscard]] bool lull() const { return polls_ != 0 && (crowded() || polls_ % kLullPolls == 0); }
+  /// Whether some microseconds have passed since reset(), or since this was last true.
+  [[nodiscard]] bool is_idle() const {
+    return polls_ != 0 && (has_few_cores() || polls_ % kIdlePolls == 0);
+  }
 
-  /// There was news.
+  /// What was polled for has happened.
   void reset() { polls_ = 0; }
 
  private:
-  static constexpr std::uint64_t kLullPolls = 64;
-  static constexpr std::uint64_t kPollsPerYield = 4096;    // About 100 us.
-  static constexpr std::uint64_t kYieldsBeforeNaps = 512;  // Likewise.
-  static constexpr std::chrono::microseconds kNap{50};
+  static constexpr std::uint64_t kIdlePolls = 64;
+  static constexpr std::uint64_t kPollsPerYield = 4096;     // About 100 us.
+  static constexpr std::uint64_t kYieldsBeforeSleep = 512;  // Likewise.
+  static constexpr std::chrono::microseconds kSleep{50};
 
   /// A producer, a worker and the thread that delivers results need three cores between them.
-  static bool crowded() {
+  static bool has_few_cores() {
     static const bool few_cores = std::thread::hardware_concurrency() < 4;
     return few_cores;
   }
@@ -106,9 +126,10 @@ class Pacer {
 class SpinLock {
  public:
   void lock() {
-    for (Pacer pacer; locked_.exchange(true, std::memory_order_acquire);) {  // Pairs with unlock().
+    for (PollBackoff backoff;
+         locked_.exchange(true, std::memory_order_acquire);) {  // Pairs with unlock().
       while (locked_.load(std::memory_order_relaxed)) {
-        pacer.pause();
+        backoff.pause();
       }
     }
   }

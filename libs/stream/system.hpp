@@ -1,4 +1,4 @@
-// Owners of what the operating system lends.
+// Owners of file descriptors and mappings.
 #pragma once
 
 #include <sys/mman.h>
@@ -33,12 +33,14 @@ class OwnedDescriptor {
   int descriptor_;
 };
 
-/// The start of a file, mapped for reading and writing, for as long as this or a task needs it.
+/// Part of a file, mapped for reading and writing, for as long as this or a task needs it.
 class SharedMapping {
  public:
-  SharedMapping(const OwnedDescriptor& file, std::size_t size_bytes, const std::string& name)
+  SharedMapping(const OwnedDescriptor& file, std::size_t size_bytes, const std::string& name,
+                std::size_t offset_bytes = 0)
       : size_bytes_(size_bytes) {
-    void* address = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    void* address = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
+                         static_cast<off_t>(offset_bytes));
     if (address == MAP_FAILED) {
       fail_to(fmt::format("map {} bytes of {}", size_bytes, name));
     }

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _arguments, _arrays, _core
-from ._buffer import Buffer, Shape, shape_of
+from ._buffer import Buffer, Shape, element_code, shape_of
 from ._device import Device
 from ._errors import InvalidArgument, choice, natural
 from ._program import Kernel, require_kernel
@@ -40,6 +40,9 @@ class Stage:
     `page` is the output of the stage before, or the ring's page. `out` has `shape` and `dtype`, and
     starts as zeros unless the stage `fills_out`; with no shape it is null. An `independent` stage
     may work on several pages at once. The stage after an `observer` reads the observer's input.
+
+    The input's dtype and `dtype` must be those that the kernel's pointers name, unless it may
+    `reinterpret` them. With no `dtype`, `out` is bytes.
     """
 
     def __init__(
@@ -48,19 +51,21 @@ class Stage:
         /,
         *constants: Any,
         shape: Shape | None = None,
-        dtype: DTypeLike = np.uint8,
+        dtype: DTypeLike | None = None,
         independent: bool = False,
         observer: bool = False,
         fills_out: bool = False,
+        reinterpret: bool = False,
         **launch: Unpack[LaunchOptions],
     ) -> None:
         self._kernel = require_kernel(kernel)
         self._constants = constants
         self._shape = (0,) if shape is None else shape_of(shape)
-        self._dtype = np.dtype(dtype)
+        self._dtype = np.dtype(np.uint8 if dtype is None else dtype)
+        self._element = 0 if dtype is None else element_code(self._dtype)
         self._launch = launch_of(launch)
         self._observer = observer
-        self._flags = independent, observer, fills_out
+        self._flags = independent, observer, fills_out, reinterpret
         self._built: _core.Stage | None = None
         _arrays.check_dtype(self._dtype)
 
@@ -73,7 +78,15 @@ class Stage:
             return self._built
         constants = convert_constants(self._kernel, self._constants, device)
         out_bytes = natural("a stage's output bytes", self._out_bytes)
-        return _core.Stage(self._kernel, self._launch, out_bytes, constants, *self._flags)
+        return _core.Stage(
+            self._kernel,
+            self._launch,
+            out_bytes,
+            constants,
+            self._element,
+            self._shape,
+            *self._flags,
+        )
 
 
 def _built_in(core: _core.Stage, **output: Any) -> Stage:

@@ -3,6 +3,7 @@ ringlane_layer(ringlane_compile
   kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
   nvrtc/compiler.cpp nvrtc/library.cpp
   nvrtc/search.cpp nvrtc/versions.cpp)
+target_link_libraries(ringlane_compile PUBLIC ringlane_files)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(ringlane_compile SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -6,10 +6,7 @@
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
-#include <filesystem>
 #include <ringlane/error.hpp>
 #include <system_error>
 #include <utility>
@@ -22,17 +19,18 @@ constexpr std::size_t kMebibyte = std::size_t{1} << 20;
 
 class Descriptor {
  public:
-  Descriptor(const std::string& path, int flags, mode_t mode = 0)
-      : number_(::open(path.c_str(), flags | O_CLOEXEC, mode)) {}
+  Descriptor(const std::string& path, int flags)
+      : number_(::open(path.c_str(), flags | O_CLOEXEC)) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(); }
+  ~Descriptor() {
+    if (is_open()) {
+      ::close(number_);
+    }
+  }
 
   [[nodiscard]] bool is_open() const { return number_ >= 0; }
   [[nodiscard]] int number() const { return number_; }
-
-  /// Some file systems report a failed write only here.
-  bool close() { return is_open() && ::close(std::exchange(number_, -1)) == 0; }
 
  private:
   int number_;
@@ -51,26 +49,6 @@ Error too_large(const std::string& path, std::size_t limit_bytes) {
                                 : fmt::format("{} bytes", limit_bytes);
   return {ErrorCode::invalid_argument,
           fmt::format("cannot read '{}': it is larger than the limit of {}", path, limit)};
-}
-
-/// Sets errno if it fails.
-bool write_and_close(Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(file.number(), bytes.data(), bytes.size());
-    if (count >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(count));
-    } else if (errno != EINTR) {
-      return false;
-    }
-  }
-  return file.close();
-}
-
-/// In the same folder, because a rename cannot cross file systems.
-std::string temporary_beside(const std::filesystem::path& path) {
-  static std::atomic<unsigned> serial{0};  // Any thread; relaxed, as it only has to be unique.
-  return path.parent_path() / fmt::format("{}{}-{}.tmp", kTemporaryPrefix, ::getpid(),
-                                          serial.fetch_add(1, std::memory_order_relaxed));
 }
 
 }  // namespace
@@ -105,34 +83,10 @@ std::string read_file(const std::string& path, std::size_t limit_bytes) {
   return bytes;
 }
 
-void write_file(const std::string& path, std::string_view bytes, mode_t mode) {
-  std::error_code absent;
-  if (std::filesystem::is_other(std::filesystem::status(path, absent))) {
-    Descriptor stream(path, O_WRONLY);
-    if (!stream.is_open() || !write_and_close(stream, bytes)) {
-      throw file_error("write", path, errno);
-    }
-    return;
-  }
-
-  const std::filesystem::path resolved = std::filesystem::canonical(path, absent);
-  const std::string destination = absent ? path : resolved.string();
-  while (true) {
-    const std::string temporary = temporary_beside(destination);
-    Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
-    if (!file.is_open()) {
-      if (errno == EEXIST) {  // A process in another container can have our process id.
-        continue;
-      }
-      throw file_error("write", path, errno);
-    }
-    if (!write_and_close(file, bytes) || std::rename(temporary.c_str(), destination.c_str()) != 0) {
-      const int cause = errno;
-      ::unlink(temporary.c_str());
-      throw file_error("write", path, cause);
-    }
-    return;
-  }
+void write_file(const std::string& path, std::string_view bytes, std::optional<mode_t> mode) {
+  OutputFile file(path, mode);
+  file.write(std::as_bytes(std::span{bytes}));
+  file.commit_without_sync();
 }
 
 }  // namespace ringlane::detail

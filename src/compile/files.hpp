@@ -4,13 +4,13 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
-namespace ringlane::detail {
+#include "base/output_file.hpp"
 
-/// How the name of a file starts while write_file is still writing it.
-inline constexpr std::string_view kTemporaryPrefix = ".ringlane-";
+namespace ringlane::detail {
 
 /// The bytes of a file or a pipe. Throws Error, with the path and the cause, if it is missing,
 /// unreadable, a folder, or longer than `limit_bytes`.
@@ -18,6 +18,7 @@ std::string read_file(const std::string& path, std::size_t limit_bytes);
 
 /// Replaces the file whole, or leaves it as it was and throws Error. Readers never see a part. The
 /// umask applies to `mode`. A symbolic link is followed; a pipe or a device is written in place.
-void write_file(const std::string& path, std::string_view bytes, mode_t mode = 0666);
+void write_file(const std::string& path, std::string_view bytes,
+                std::optional<mode_t> mode = std::nullopt);
 
 }  // namespace ringlane::detail

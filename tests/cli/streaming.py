@@ -6,12 +6,25 @@ import select
 import signal
 import socket
 import subprocess
+import time
 
+import numpy as np
 from support import BINARY, ROOT, CommandTest, device, ringlane
 
 PATIENCE = 60
 OUSTER = "streams/ouster_os1_128_3frames.pcap"
 OUSTER_FRAMES = ["--frame-id", "2:2", "--packet-index", "40:2:0xfff0", "--packets-per-frame", 64]
+
+
+def emulated(pages, words=1024):
+    return np.arange(pages * words, dtype=np.uint32).reshape(pages, words).view(np.uint8)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return holds
 
 
 def takes_opencl():
@@ -90,7 +103,8 @@ class Running:
         output, errors = self.process.communicate(timeout=PATIENCE)
         self.said += (errors or b"").decode()
         self.test.assertEqual(self.process.returncode, status, self.said)
-        return self.test.balanced(json.loads(output)) if output else None
+        result = json.loads(output) if output else None
+        return self.test.balanced(result) if result and status == 0 else result
 
     def interrupt(self, number=signal.SIGINT):
         self.process.send_signal(number)
@@ -122,6 +136,3 @@ class StreamTest(CommandTest):
         done = ringlane("stream", "--source", source)
         if package in done.stderr:
             self.skipTest(done.stderr.strip())
-
-    def need_pcap(self):
-        self.need(f"pcap:{os.devnull}", "libpcap-dev")

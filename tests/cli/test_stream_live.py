@@ -1,6 +1,5 @@
 """`ringlane stream` on sources that do not end by themselves. Sockets are on loopback."""
 
-import ctypes
 import fcntl
 import json
 import mmap
@@ -14,12 +13,8 @@ import subprocess
 import time
 
 import numpy as np
-from streaming import PATIENCE, StreamTest, stage
+from streaming import PATIENCE, StreamTest, emulated, stage
 from support import device
-
-
-def emulated(pages, words=1024):
-    return np.arange(pages * words, dtype=np.uint32).reshape(pages, words).view(np.uint8)
 
 
 class UdpTest(StreamTest):
@@ -90,61 +85,6 @@ class UdpTest(StreamTest):
         self.assert_has(json.loads(output), offered=3, completed=2)
         self.assertEqual((self.folder / "o").read_bytes(), bytes(2))
 
-    def test_a_run_that_is_killed_leaves_nothing(self):
-        try:
-            os.close(os.open(self.folder, os.O_TMPFILE | os.O_WRONLY))
-        except OSError:
-            self.skipTest("this file system has no files without names")
-        running = self.start("--source", "udp://:0", "--out", "o")
-        running.sender()
-        running.process.kill()
-        running.finish(status=-signal.SIGKILL)
-        self.assertEqual(list(self.folder.iterdir()), [])
-
-
-class ZeromqTest(StreamTest):
-    PUSH, XPUB, MORE, LINGER, RCVTIMEO, SNDTIMEO, LAST_ENDPOINT = 8, 9, 2, 17, 27, 28, 32
-
-    def bind(self, kind):
-        self.need("zmq+tcp://127.0.0.1", "libzmq3-dev")
-        self.zmq = zmq = ctypes.CDLL("libzmq.so.5")
-        zmq.zmq_ctx_new.restype = zmq.zmq_socket.restype = ctypes.c_void_p
-        context = ctypes.c_void_p(zmq.zmq_ctx_new())
-        self.addCleanup(zmq.zmq_ctx_term, context)
-        self.socket = ctypes.c_void_p(zmq.zmq_socket(context, kind))
-        self.addCleanup(zmq.zmq_close, self.socket)
-        for option in (self.LINGER, self.RCVTIMEO, self.SNDTIMEO):
-            milliseconds = ctypes.c_int(0 if option == self.LINGER else 1000 * PATIENCE)
-            zmq.zmq_setsockopt(self.socket, option, ctypes.byref(milliseconds), 4)
-        self.assertEqual(zmq.zmq_bind(self.socket, b"tcp://127.0.0.1:*"), 0)
-        endpoint, size = ctypes.create_string_buffer(64), ctypes.c_size_t(64)
-        zmq.zmq_getsockopt(self.socket, self.LAST_ENDPOINT, endpoint, ctypes.byref(size))
-        return "zmq+" + endpoint.value.decode()
-
-    def send(self, *parts):
-        for index, part in enumerate(parts, 1):
-            flags = self.MORE if index < len(parts) else 0
-            self.assertEqual(self.zmq.zmq_send(self.socket, part, len(part), flags), len(part))
-
-    def test_pull(self):
-        source = self.bind(self.PUSH)
-        running = self.start("--source", source, "--stage", "none", "--out", "o", "--count", 5)
-        large = os.urandom(1 << 20)
-        for parts in [[b"one"], [b""], [large, b"!"], [b"head", b"", b"body"], [large]]:
-            self.send(*parts)
-        self.assert_has(running.finish(), offered=5, dropped={"too_large": 1})
-        self.assertEqual((self.folder / "o").read_bytes(), b"oneheadbody" + large)
-        self.assertEqual([line["sequence"] for line in self.index("o")], [0, 1, 3, 4])
-
-    def test_subscribe(self):
-        running = self.start("--source", self.bind(self.XPUB), "--subscribe", "a", "--count", 2)
-        subscription = ctypes.create_string_buffer(8)
-        self.zmq.zmq_recv(self.socket, subscription, 8, 0)
-        self.assertEqual(subscription.value, b"\x01a")
-        for message in (b"a1", b"b2", b"a3"):
-            self.send(message)
-        self.assert_has(running.finish(), completed=2, byte_sum=sum(b"a1a3"))
-
 
 class RingsTest(StreamTest):
     def test_emulator(self):
@@ -159,11 +99,12 @@ class RingsTest(StreamTest):
         bar = self.enterContext(open(os.memfd_create("bar"), "r+b", buffering=0))
         bar.truncate(4096)
         words = ["--source", f"pci:/dev/fd/{bar.fileno()}", "--emulate", "--rate", 5000]
-        words += ["--register", "packet_words=0x100", "--startup", "0x200=7", "--count", 20]
+        words += ["--register", "packet_words=0x100", "--startup", "0x200=6", "--count", 20]
+        words += ["--shutdown", "0x200=7", "--address-flag", "0x8000", "--reset-pause", "10ms"]
         words += ["--page-bytes", 256, "--packet-bytes", 64, "--stage", "none", "--out", "o.npy"]
         self.stream(*words, pass_fds=[bar.fileno()])
         self.assert_saved("o.npy", emulated(20, 64))
-        self.assertEqual(np.frombuffer(bar.read(), np.uint32)[[0x40, 0x80]].tolist(), [16, 7])
+        self.assertEqual(np.frombuffer(bar.read(), np.uint32)[[0x40, 0x80]].tolist(), [0x8010, 7])
 
     def test_a_producer_that_dies_leaves_its_pages_and_an_error(self):
         name = f"test-{os.getpid()}"

@@ -42,9 +42,10 @@ Stages = also_on_opencl(
     options.StagesTest,
     "test_each_stage_has_the_options_that_follow_it_and_state_lasts",
     "test_a_stage_takes_local_memory",
+    "test_an_overrun_of_out_is_a_warning_and_spoils_no_row",
 )
+Refusals = also_on_opencl(options.RefusalsTest, "test_types_that_do_not_suit")
 Udp = also_on_opencl(
     live.UdpTest, "test_replies_by_udp_and_to_a_word", "test_constants_are_read_again_on_request"
 )
-Zeromq = also_on_opencl(live.ZeromqTest, "test_subscribe")
 Rings = also_on_opencl(live.RingsTest, "test_board_on_an_ordinary_file")

@@ -29,6 +29,17 @@ class StagesTest(PagesTest):
         self.assert_saved("total.npy", expected[-1:, 2])
         self.assertEqual(result["byte_sum"], expected.view(np.uint8).sum())
 
+    def test_an_observers_output_is_recorded_after_anothers(self):
+        observer = stage("tally", "--observer", "--out-bytes", 24, "--arg", "out:t.npy:uint64:1")
+        first = stage("increment", "--out-bytes", 16)
+        self.stream(*SOURCE, *first, *observer, "--stage", "checksum", "--out", "o.npy")
+        self.assertEqual(self.load("o.npy")[:, :2].tolist(), [[page, 16] for page in range(40)])
+
+    def test_an_overrun_of_out_is_a_warning_and_spoils_no_row(self):
+        words = ["stream", *SOURCE, *stage("increment", "--out-bytes", 5), "--out", "o.npy"]
+        self.assertIn("wrote outside this array", self.command(*words).stderr)
+        self.assert_saved("o.npy", PAGES[:, :5] + 1)
+
     def test_a_stage_takes_local_memory(self):
         if not takes_opencl():
             self.skipTest("needs Capabilities::opencl_source")
@@ -82,11 +93,15 @@ class RefusalsTest(PagesTest):
             ([*SOURCE, "--rate", 5], "--rate", "emulator"),
             ([*SOURCE, "--grid", 5], "--grid", "--stage FILE"),
             ([*SOURCE, "--header-bytes", 5], "--frame-id"),
+            ([*SOURCE, "--sender", "127.0.0.1"], "--sender", "udp://"),
+            ([*SOURCE, "--overwrite"], "--overwrite", "--out"),
+            ([*SOURCE, "--out", "o.fits"], "FITS"),
+            ([*SOURCE, "--out", "tcp://127.0.0.1:0"], "zmq+tcp://"),
             ([*SOURCE, "--count", 1, "--count", 2], "twice"),
             ([*SOURCE, "--count", -1], "whole number"),
             ([*SOURCE, "--pages", 0], "--pages"),
             ([*SOURCE, "--page-bytes", 1 << 31], "--page-bytes"),
-            ([*SOURCE, "--overflow", "wait"], "block or drop"),
+            ([*SOURCE, "--overflow", "wait"], "block, drop or newest"),
             ([*SOURCE, "--counter", "0:9"], "--counter", "1 to 8"),
             ([*SOURCE, "--deadline", "5min"], "--deadline"),
             ([*SOURCE, "--cores", "3-1"], "--cores"),
@@ -104,6 +119,14 @@ class RefusalsTest(PagesTest):
         ]:
             with self.subTest(words):
                 self.refused(["stream", *words], *causes)
+
+    def test_types_that_do_not_suit(self):
+        self.save("dark.npy", np.zeros(8, np.float32))
+        scale = stage("scale", "--arg", "in:dark.npy", "--arg", "float32:1", "--out-type")
+        self.refused(["stream", *SOURCE, *scale, "float32:8"], "uint8", "uint16", "--reinterpret")
+        self.stream(*SOURCE, *scale, "float32:8", "--reinterpret")
+        self.save("pages.npy", PAGES.view(np.uint16))
+        self.refused(["stream", *SOURCE, *scale, "float64:8"], "output is float64", "float32")
 
     def test_kernels_that_do_not_suit(self):
         self.refused(["stream", *SOURCE, "--stage", stages()], f"{stages().name}:NAME", "tally")

@@ -11,7 +11,6 @@ from streaming import OUSTER, OUSTER_FRAMES, StreamTest, expectation, stage, tak
 
 class RealRecordingsTest(StreamTest):
     def test_every_row_of_the_expected_values(self):
-        self.need_pcap()
         table = self.data("streams/expected.tsv")
         rows = list(csv.DictReader(table.read_text().splitlines(), delimiter="\t"))
         self.assertGreaterEqual(len(rows), 10)
@@ -23,7 +22,6 @@ class RealRecordingsTest(StreamTest):
                 self.assertEqual(result["sources"][0].get("counter"), counter)
 
     def test_lidar_frames(self):
-        self.need_pcap()
         source = ["--source", f"pcap:{self.data(OUSTER)}:7502"]
         result = self.stream(*source, *OUSTER_FRAMES, "--out", "sums.npy")
         self.assert_has(result, offered=192, completed=192, frames=3, incomplete_frames=0)
@@ -31,7 +29,6 @@ class RealRecordingsTest(StreamTest):
         self.assertEqual([line["frame_id"] for line in self.index("sums.npy")], [1795, 1796, 1797])
 
     def test_a_capture_that_is_cut_off_on_standard_input(self):
-        self.need_pcap()
         self.write("cut.pcap", self.data(OUSTER).read_bytes()[:-100])
         with open(self.folder / "cut.pcap") as capture:
             running = self.start("--source", "pcap:-", stdin=capture)
@@ -91,6 +88,17 @@ class FilesTest(StreamTest):
         self.assertIsNone(piped.finish(status=2))
         self.assertIn("truncated", piped.said)
         self.assertFalse((self.folder / "o").exists())
+
+    def test_the_index_names_each_frames_acquisition(self):
+        scan = [(id, at, point) for point in range(10) for id in (2, 4, 6) for at in (0, 1)]
+        self.write("scan", b"title" + b"".join(map(bytes, scan)))
+        words = ["--source", "file:scan", "--skip-bytes", 5, "--packet-bytes", 3, "--id-step", 2]
+        words += ["--frame-id", "0:1", "--packet-index", "1:1", "--packets-per-frame", 2]
+        result = self.stream(*words, "--header-bytes", 2, "--stage", "none", "--out", "o.npy")
+        self.assert_has(result, frames=30, missing=0, dropped={})
+        points = np.repeat(np.arange(10, dtype=np.uint8), 3)
+        self.assert_saved("o.npy", np.stack([points, points], axis=1))
+        self.assertEqual([line["acquisition"] for line in self.index("o.npy")], points.tolist())
 
     def test_frames_reach_stages_and_the_index(self):
         arrivals = [(7, 1), (7, 2), (8, 2), (8, 0), (8, 1), (8, 0), (10, 0)]
@@ -153,6 +161,14 @@ class JungfrauTest(StreamTest):
         self.assert_has(result, completed=3, frames=3, rejected=1)
         self.assert_corrected(self.expected[[0, 2]])
         self.assertEqual([line.get("row") for line in self.index("o.npy")], [0, None, 1])
+
+    def test_a_receivers_raw_file_has_a_header_before_each_frame(self):
+        self.write("run.raw", b"".join(bytes([n]) * 112 + self.raw[n].tobytes() for n in range(3)))
+        words = ["--source", "file:run.raw", *self.WORDS, "--whole-frames", "--out", "o.npy"]
+        self.refused(["stream", *words], "no whole number of frames", "336", "--header-bytes")
+        self.stream(*words, "--header-bytes", 112)
+        self.assert_corrected(self.expected)
+        self.assertEqual(self.index("o.npy")[2]["header"], "02" * 112)
 
     def test_two_interfaces_feed_one_frame(self):
         sources = ["--source", "udp://:0"] * 2

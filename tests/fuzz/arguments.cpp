@@ -13,7 +13,7 @@ bool asks_for_much_memory(std::string_view text) {
   constexpr std::size_t kMaxBytes = 1U << 16U;
   io::Shape shape;
   accepts([&] { shape = cli::parse_shape("", text.substr(text.rfind(':') + 1)); });
-  const std::size_t bytes = size_of(io::DType{}, shape);
+  const std::size_t bytes = ringlane::io::size_of(io::DType{}, shape);
   return text.starts_with("out:") && bytes > kMaxBytes && bytes < SIZE_MAX;
 }
 

@@ -114,10 +114,16 @@ void assemble_frames(std::string_view input) {
   stream::detail::Warnings warnings([](const std::string&) {});
   stream::detail::Intake intake(options, kInputs, warnings);
   intake.start(ring.producer);
-  while (!cutter.empty()) {
+  for (std::int64_t pauses = 0; !cutter.empty();) {
     const std::size_t from = cutter.byte() % kInputs;
     const std::vector<std::byte> bytes = cutter.packet();
-    const stream::detail::Packet packet{bytes, bytes.size()};
+    // Its last byte also picks its sender and its time, so that restarts of every kind come up.
+    const unsigned last = bytes.empty() ? 1 : std::to_integer<unsigned>(bytes.back());
+    const stream::detail::Packet packet{
+        .bytes = bytes,
+        .size = bytes.size(),
+        .sender = {.port = last % 7 == 0},
+        .captured = std::chrono::seconds(pauses += last % 5 == 0 ? 60 : 0)};
     if (bytes.empty()) {
       intake.idle();
     }

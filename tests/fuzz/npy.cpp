@@ -8,9 +8,10 @@ namespace {
 
 void read_array(std::string_view input) {
   const io::Array array = io::read_npy(path_of(input));
-  check(array.bytes.size() == size_of(array.dtype, array.shape), "an array fills its shape");
+  check(array.bytes.size() == ringlane::io::size_of(array.dtype, array.shape),
+        "an array fills its shape");
 
-  std::string saved = format_npy_header(array.dtype, array.shape);
+  std::string saved = ringlane::io::format_npy_header(array.dtype, array.shape);
   saved.append(array.values<char>().begin(), array.values<char>().end());
   io::Array again;
   check(accepts([&] { again = io::read_npy(path_of(saved)); }) && again.dtype == array.dtype &&

@@ -19,11 +19,12 @@ std::size_t take_datagrams(io::DatagramDecoder& decoder) {
 void decode_packets(std::string_view input) {
   constexpr std::size_t kLinks = static_cast<std::size_t>(io::Link::raw_ip) + 1;
   Cutter cutter(input);
-  io::DatagramDecoder decoder(static_cast<io::Link>(cutter.byte() % kLinks));
+  const auto link = static_cast<io::Link>(cutter.byte() % kLinks);
+  io::DatagramDecoder decoder;
   std::size_t payload_bytes = 0;
   while (!cutter.empty()) {
     const std::vector<std::byte> frame = cutter.packet();
-    decoder.add(frame);
+    decoder.add(link, frame);
     payload_bytes += take_datagrams(decoder);
   }
   decoder.finish();

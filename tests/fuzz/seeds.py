@@ -25,6 +25,23 @@ def arguments():
     return [*texts.encode().split(), b"const unsigned long int*", b"cuda::std::uint16_t*"]
 
 
+def capture():
+    record = struct.pack(">4H2B10x4H", 0x4500, 32, 1, 0, 1, 17, 1, 2, 12, 0) + b"data"
+    for order in "<>":
+        header = struct.pack(order + "IHH4I4I", 0xA1B2C3D4, 2, 4, 0, 0, 99, 101, 1, 2, 32, 32)
+        yield header + record
+        blocks = (
+            (0x0A0D0D0A, struct.pack(order + "IHHq", 0x1A2B3C4D, 1, 0, -1)),
+            (1, struct.pack(order + "HHIHHB3x", 101, 0, 99, 9, 1, 9)),
+            (6, struct.pack(order + "5I", 0, 1, 2, 32, 32) + record),
+            (3, struct.pack(order + "I", 32) + record),
+        )
+        yield b"".join(
+            struct.pack(f"{order}II{len(body)}sI", kind, len(body) + 12, body, len(body) + 12)
+            for kind, body in blocks
+        )
+
+
 def frames():
     """Four packets a frame, each an id, an index and four bytes, some late and some repeated."""
     for id_bytes, flags in (1, 0), (2, 1), (7, 1):
@@ -110,7 +127,7 @@ def source():
 
 
 if __name__ == "__main__":
-    for seeds in arguments, frames, image, matrix_market, npy, packets, ptx, shm, source:
+    for seeds in arguments, capture, frames, image, matrix_market, npy, packets, ptx, shm, source:
         folder = Path(sys.argv[1], seeds.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds()):

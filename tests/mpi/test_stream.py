@@ -9,7 +9,7 @@ import socket
 
 import numpy as np
 from ranks import LOOPBACK, RANKS, RanksTest, mpirun
-from streaming import OUSTER, OUSTER_FRAMES, Running, StreamTest, expectation, stage
+from streaming import OUSTER, OUSTER_FRAMES, Running, StreamTest, eventually, expectation, stage
 from support import BINARY
 
 
@@ -32,7 +32,6 @@ class RanksStreamTest(RanksTest, StreamTest):
 class SharedFileTest(RanksStreamTest):
     def test_the_expected_values(self):
         """The longest row of each port of each file."""
-        self.need_pcap()
         table = self.data("streams/expected.tsv")
         rows = list(csv.DictReader(table.read_text().splitlines(), delimiter="\t"))
         by_count = sorted(rows, key=lambda row: int(row["count"]))
@@ -46,7 +45,6 @@ class SharedFileTest(RanksStreamTest):
                 self.assertEqual(result["sources"][0].get("counter"), counter)
 
     def test_lidar_frames_that_straddle_the_shares(self):
-        self.need_pcap()
         words = ["--source", f"pcap:{self.data(OUSTER)}:7502", *OUSTER_FRAMES, "--out", "sums.npy"]
         result = self.stream_on(4, *words)
         self.assert_has(result, offered=192, completed=192, frames=3, incomplete_frames=0)
@@ -104,8 +102,24 @@ class OwnSourcesTest(RanksStreamTest):
         self.assertEqual([entry["missing"] for entry in result["ranks"]], [2, 0, 1])
         self.assertEqual((self.folder / "o").read_bytes(), b"".join(itertools.chain(*sent)))
 
+    def test_each_ranks_part_of_a_live_recording_is_visible_until_they_are_joined(self):
+        words = ["--source", "udp://:0", "--page-bytes", 1, "--stage", "none", "--out", "o.npy"]
+        running = self.start_on(2, *words)
+        for page in b"a", b"b":
+            running.sender().send(page)
+        for rank, page in enumerate([b"a", b"b"]):
+            self.assertTrue(eventually(lambda part=f"o.rank{rank}.npy": self.index(part)))
+            self.assertEqual(self.load(f"o.rank{rank}.npy").tobytes(), page)
+        running.interrupt(signal.SIGUSR2)
+        self.assertEqual(self.load("o.npy").tobytes(), b"ab")
+        self.assertEqual([line["offset"] for line in self.index("o.npy")], [128, 129])
+        self.assertEqual(len(list(self.folder.iterdir())), 2)
+        self.refused_by(2, ["stream", *words], "--overwrite")
+
     def test_a_failed_kernel_ends_a_silent_rank_and_keeps_what_came(self):
-        running = self.start_on(2, "--source", "udp://:0", *stage("traps", "--out-bytes", 0))
+        running = self.start_on(
+            2, "--source", "udp://:0", *stage("traps", "--out-bytes", 0), "--stats-every", 0
+        )
         running.sender()
         sender = running.sender()
         for _ in range(3):
@@ -133,6 +147,7 @@ class FailuresTest(RanksStreamTest):
         tally = stage("tally", "--out-bytes", 24, "--arg", "out:t.npy:uint64:1")
         for words, cause in [
             (["file:-"], "cannot be shared"),
+            (["emulator", "--out", "o.h5"], "{rank}"),
             (["emulator", *tally], "put {rank} in the name"),
             (["file:{rank}.npy", "--stage", "none", "--out", "o.npy"], "one array"),
         ]:

@@ -50,6 +50,13 @@ TEST_F(Bus, ATaskWaitsForTheMarkerAndReadsWhatABoardWrote) {
   EXPECT_EQ(mock::log().marker_waits, (std::vector<uint32_t>{1, 2, 3, 4}));
 }
 
+TEST_F(Bus, AMarkerStartsAtZeroWhateverItsMemoryHeld) {
+  const BusMemory ring = device.allocate_on_bus(4096);
+  ASSERT_TRUE(comes_to_block(1));
+  EXPECT_EQ(ring.marker.value(), 0);
+  EXPECT_EQ(mock::log().marker_waits, std::vector<uint32_t>{1});
+}
+
 TEST_F(Bus, AConstantPointerGetsACopySinceThereAreNoSubBuffers) {
   const BusMemory ring = device.allocate_on_bus(1U << 20U);
   ring.buffer.view(0, 8).fill(u64{7});
@@ -105,8 +112,8 @@ TEST_F(Bus, ClosingTheDeviceEndsAPendingWait) {
 }
 
 TEST_F(Bus, ClosingTheDeviceAbandonsAWaitThatCannotBeEnded) {
-  mock::lose_signal_writes();
   BusMemory ring = device.allocate_on_bus(4096);
+  mock::lose_signal_writes();
   const u64 marker_address = ring.marker_address;
   ASSERT_TRUE(comes_to_block(1));
   ring = {};
@@ -131,7 +138,8 @@ class BusStream : public MockDevice {
         mmap(nullptr, kBarBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
     board = {.path = "/proc/self/fd/" + std::to_string(file),
              .page_bytes = kPageBytes,
-             .bar_address = mock::plug_in({bar, kBarBytes})};
+             .bar_address = mock::plug_in({bar, kBarBytes}),
+             .reset_pause = 10ms};
     mock::define("write_register", [](const mock::KernelRun& run) {
       std::atomic_ref(run.memory<u64>(0)[run.value<u64>(1) / sizeof(u64)]).store(run.value<u64>(2));
     });
@@ -177,6 +185,7 @@ class BusStream : public MockDevice {
   void play(const stream::Pipeline& pipeline, u64 pages) const {
     const mock::BusBuffer ring = mock::log().resident.at(0);
     EXPECT_EQ(register_at(kAt.marker_address), ring.marker_address);
+    ASSERT_TRUE(eventually([&] { return register_at(kAt.reset) != 0; }));  // `run`, beside it.
     for (u64 page = 0; page < pages; ++page) {
       const u64 address = ring.address + page % 4 * kPageBytes;
       const std::vector words = page_of(page);

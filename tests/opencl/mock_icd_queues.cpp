@@ -132,14 +132,13 @@ cl_mem make_buffer(cl_context, cl_mem_flags flags, std::size_t size, void* host,
   if ((flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR)) != 0) {
     return refuse(status, CL_INVALID_VALUE);  // Nothing here would keep the two copies apart.
   }
-  // The marker's page comes first, and the rest is left as rubbish.
+  // The marker's page comes first. It is left as rubbish, like the rest.
   const auto storage = std::make_shared<std::vector<std::byte>>(kPageBytes + size, std::byte{0xA5});
   cl_mem buffer = _cl_mem::make(status);
   buffer->flags = flags;
   buffer->storage = storage;
   buffer->marker = std::span(*storage).first(kPageBytes);
   buffer->bytes = std::span(*storage).last(size);
-  std::ranges::fill(buffer->marker, std::byte{0});
   if ((flags & CL_MEM_COPY_HOST_PTR) != 0) {
     std::memcpy(buffer->bytes.data(), host, size);
   }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 RECORD = '#!/bin/sh\necho "${0##*/}" "$@" >>"$RECORD"\n'
-OPTIONAL = {"blas", "pcap", "zmq", "comgr", "opencl", "openmpi-bin", "scalapack", "tbb"}
+OPTIONAL = {"blas", "hdf5", "zmq", "comgr", "opencl", "openmpi-bin", "scalapack", "tbb"}
 
 
 class RunScript(unittest.TestCase):
@@ -42,6 +42,7 @@ class RunScript(unittest.TestCase):
             ("cholesky --generate 10", {"blas"}),
             ("cholesky --mpi", {"blas", "openmpi-bin"}),
             ("stream --source=zmq+tcp://127.0.0.1:1 --stage a.CL:k", {"zmq", "opencl"}),
+            ("stream --source file:in.nxs:/entry/data --out out.npy", {"hdf5"}),
             ("inspect add.s --target gfx90a", {"comgr", "opencl"}),
         ]:
             with self.subTest(words):

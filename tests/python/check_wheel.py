@@ -31,6 +31,10 @@ assert package.is_relative_to(sys.prefix), package
 assert f"{package}/lib/libringlane.so" in open("/proc/self/maps").read()
 assert all((package / name).exists() for name in ["py.typed", "_core.pyi", "triangle.cu"])
 assert numpy.allclose(ringlane.cholesky([[4, 2], [2, 10]]), [[2, 0], [1, 3]])
+device = ringlane.Device.open()
+ringlane.stream.Pipeline(device, [], source=numpy.eye(4), out="pages.h5").wait()
+assert open("pages.h5", "rb").read(4) == b"\\x89HDF"
+assert not [line for line in open("/proc/self/maps") if "hdf5" in line and sys.prefix not in line]
 print(ringlane.__version__)
 """
 

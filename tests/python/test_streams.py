@@ -3,6 +3,8 @@
 import itertools
 import socket
 import tempfile
+import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,104 @@ class Streams(DeviceTest):
         self.offset = self.device.upload(np.float32([1]))
         stage = stream.Stage(self.scale, 2, self.offset, shape=(2, 3), dtype="f4", block=32)
         return self.enterContext(stream.Pipeline(self.device, [*before, stage], **options))
+
+    def path(self, name):
+        return Path(self.enterContext(tempfile.TemporaryDirectory()), name)
+
+    def test_pages_come_in_either_byte_order(self):
+        self.assert_equal(list(self.pipeline(source=PAGES.astype(">f4"))), 2 * PAGES + 1)
+
+    def test_types_are_checked_unless_the_page_is_bytes_or_the_stage_reinterprets(self):
+        kernel = self.device.compile("""
+            __global__ void copy(const float* page, unsigned long, unsigned long, float* out) {
+              out[threadIdx.x] = page[threadIdx.x];
+            }""").kernel("copy")
+
+        def pipeline(source=None, **options):
+            stage = stream.Stage(kernel, shape=6, block=6, **{"dtype": "f4", **options})
+            return self.enterContext(stream.Pipeline(self.device, stage, source=source))
+
+        with self.refused("page is float64.*takes float32"):
+            pipeline(PAGES.astype(float))
+        with self.refused("output is int32"):
+            pipeline(dtype="i4")
+        with self.refused("page is int32"):
+            pipeline().write(PAGES[0].view(np.int32))
+        self.assert_equal(list(pipeline([PAGES[1].tobytes()])), [PAGES[1].ravel()])
+        as_integers = PAGES.view("i4").reshape(-1, 6)
+        self.assert_equal(list(pipeline(as_integers, dtype="i4", reinterpret=True)), as_integers)
+
+    def test_an_overrun_of_out_is_a_warning(self):
+        stage = stream.Stage(self.scale, 1, self.device.upload(np.float32([0])), shape=4, block=32)
+        with (
+            self.assertWarnsRegex(stream.StreamWarning, "wrote outside"),
+            stream.Pipeline(self.device, stage, source=PAGES, pages=2) as pipeline,
+        ):
+            self.assert_equal([row.view("f4")[0] for row in pipeline], PAGES[:, 0, 0])
+
+    def test_a_frame_tells_what_it_lacks_and_a_source_warns(self):
+        path = self.path("packets")
+        path.write_bytes(b"\7\1ab" + b"\7\1cd" + b"cut")
+        layout = stream.FrameLayout("0:1", "1:1", packets=2, header_bytes=2, packet_bytes=4)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            source = stream.open_packets(path, frames=layout)
+            with stream.Pipeline(self.device, [], source=source) as pipeline:
+                first, second = pipeline.results()
+        self.assertIn("no whole number", str(caught[0].message))
+        self.assertEqual((caught[0].category, caught[0].filename), (stream.StreamWarning, __file__))
+        self.assertEqual((first.missing, first.header, first.acquisition), ((0,), b"\7\1", 0))
+        self.assertEqual((second.array.tobytes(), second.acquisition), (b"\0\0cd", 1))
+        self.assertLess(abs(first.arrival_ns / 1e9 - time.time()), 600)
+
+    def test_replies(self):
+        receiver = self.enterContext(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+        receiver.bind(("127.0.0.1", 0))
+        receiver.settimeout(60)
+        checksum = stream.checksum(self.device)
+        for replies in True, f"udp://127.0.0.1:{receiver.getsockname()[1]}":
+            with stream.Pipeline(self.device, checksum, source=[b"\1\2"], replies=replies) as one:
+                self.assertEqual([result.reply for result in one.results()], [3])
+            self.assertEqual(one.statistics().reply_latency.count, 1)
+        self.assertEqual(receiver.recv(99)[16], 3)
+
+    def test_recording(self):
+        path = self.path("rows.npy")
+        for _ in range(2):  # An array can be had again, so its recording may be replaced.
+            with self.pipeline(source=PAGES, out=path) as pipeline:
+                pipeline.wait()
+        self.assertEqual(pipeline.outputs, [str(path), f"{path}.index.jsonl"])
+        np.testing.assert_array_equal(np.load(path), 2 * PAGES + 1, strict=True)
+        with self.refused("there already"):
+            self.pipeline(source=iter(PAGES), out=path)
+        out = stream.Recording(path, index=False, overwrite=True)
+        with stream.Pipeline(self.device, [], source=iter(PAGES), out=out) as pipeline:
+            pipeline.wait()
+        np.testing.assert_array_equal(np.load(path), PAGES, strict=True)
+
+    def test_a_camera_that_fails_keeps_a_live_recording_and_no_other(self):
+        def camera():
+            yield from PAGES[:3]
+            raise OSError("unplugged")
+
+        for live in False, True:
+            path = self.path("rows.npy")
+            with self.refused("unplugged", OSError):
+                self.pipeline(source=camera(), out=stream.Recording(path, live=live)).wait()
+            self.assertEqual(path.exists(), live)
+        self.assert_equal(np.load(path), 2 * PAGES[:3] + 1)
+
+    def test_a_viewer_reads_the_latest_page(self):
+        pipeline = self.pipeline(page_bytes=24, overflow="newest")
+        results = pipeline.results()
+        for page in PAGES:
+            pipeline.write(page)
+        self.assertEqual([next(results).sequence for _ in range(2)], [0, 49])
+        self.assertEqual(pipeline.statistics().dropped["ring_full"], 48)
+
+    def test_a_ring_that_others_fill_gives_its_pages(self):
+        with stream.Pipeline(self.device, [], source=stream.open_emulator(8), count=2) as pipeline:
+            self.assert_equal([page.view("u4") for page in pipeline], [[0, 1], [2, 3]])
 
     def test_an_iterable_feeds_a_ring_smaller_than_it(self):
         pipeline = self.pipeline(source=PAGES, pages=4, backlog=2)
@@ -71,7 +171,7 @@ class Streams(DeviceTest):
             pipeline.write(PAGES[0])
 
     def test_a_file_through_built_in_stages(self):
-        path = Path(self.enterContext(tempfile.TemporaryDirectory()), "pages.npy")
+        path = self.path("pages.npy")
         np.save(path, PAGES)
         checksum = stream.checksum(self.device)
         veto = stream.veto(self.device, (2, 3), np.float32, threshold=200, min_pixels=6)

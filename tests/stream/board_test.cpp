@@ -70,7 +70,8 @@ TEST_P(Boards, ABoardIsDrivenThroughAMappedFile) {
                      .registers = {.run = 0x104, .free_page = 0x150},
                      .startup = {{0x200, 0xabc}},
                      .memory_path = memory_path,
-                     .bus_address = [](const Buffer&) { return kBus; }};
+                     .bus_address = [](const Buffer&) { return kBus; },
+                     .shutdown = {RegisterWrite::parse("0x204=0xdef")}};
   Audit audit;
   finish(Pipeline(device, {.sources = {open_board(board)},
                            .pages = 16,
@@ -85,12 +86,16 @@ TEST_P(Boards, ABoardIsDrivenThroughAMappedFile) {
     return value;
   };
   EXPECT_EQ(word(bar, 0x200, 4), 0xabc);
-  EXPECT_EQ(word(bar, 0x0C, 4), 32);
+  EXPECT_EQ(word(bar, 0x204, 4), 0xdef);
+  EXPECT_EQ(word(bar, 0x0C, 4), 0x80000 | 32);
   EXPECT_EQ(word(bar, 0x10, 4), 32);
   EXPECT_EQ(word(bar, 0x104, 4), 0);
   EXPECT_EQ(word(bar, 0x150, 8), kBus + 99 % 16 * 4096);
   EXPECT_EQ(word(bar, 0x70, 8), kBus + 16 * 4096);
   EXPECT_EQ(word(memory, 16 * 4096, 8), 100);
+  const auto progress = static_cast<off_t>(word(bar, 0x58, 8) - kBus);
+  EXPECT_EQ(word(memory, progress + 4, 4), 1);
+  EXPECT_EQ(word(memory, progress + 8, 8), kBus + 99 % 16 * 4096);
 
   EXPECT_REFUSED(open_board({.path = bar_path}), "bus address");
   EXPECT_REFUSED(open_board({.path = bar_path + "-absent"}), "No such file");
@@ -102,6 +107,59 @@ TEST_P(Boards, ABoardIsDrivenThroughAMappedFile) {
   EXPECT_REFUSED(open_board(board), "0x1000", "not within");
   close(bar);
   close(memory);
+}
+
+TEST_P(Boards, TheEmulatorRefusesWhatTheEngineWouldNotTake) {
+  const auto start = [](BoardOptions board) {
+    board.bus_address = [](const Buffer& buffer) {
+      return (u64{1} << 40U) + reinterpret_cast<u64>(buffer.data());
+    };
+    return finish(Pipeline(device, {.sources = {open_board(std::move(board))},
+                                    .pages = 2,
+                                    .count = 3,
+                                    .on_warning = [](const std::string&) {}}));
+  };
+  EXPECT_EQ(start({.address_flag = 0x8000, .reset_pause = 10ms}).completed, 3);
+  EXPECT_REFUSED(start({.packet_bytes = 4096}), "packet of 4096 bytes", "256");
+  EXPECT_REFUSED(start({.address_flag = 0}), "64-bit addresses");
+  EXPECT_REFUSED(start({.reset_pause = 1ms}), "write to 0x0", "needs 10000");
+  EXPECT_REFUSED(start({.write_pause = 10us}), "10 us after", "needs 100");
+  EXPECT_REFUSED(start({.startup = {{0x0C, 0x80040}, {0x10, 8}}}), "startup writes", "4096");
+  EXPECT_REFUSED(start({.startup = {{0x04, 1}}}), "driver itself");
+  EXPECT_REFUSED(start({.page_bytes = 96, .packet_bytes = 48}), "power of two");
+}
+
+/// No emulator stands behind these registers, so the test sees what a board would.
+TEST_P(Boards, ABoardGetsKitsValuesAndItsLossesAreSaidToBeUncounted) {
+  const int file = memfd_create("bar", 0);
+  ASSERT_EQ(ftruncate(file, 4096), 0);
+  const auto word = [&](off_t offset) {
+    u32 value = 0;
+    EXPECT_EQ(pread(file, &value, sizeof value, offset), sizeof value);
+    return value;
+  };
+  for (const bool own_value : {false, true}) {
+    const auto started = std::chrono::steady_clock::now();
+    const Pipeline pipeline(
+        device,
+        {.sources = {open_board({.path = "/proc/self/fd/" + std::to_string(file),
+                                 .startup = std::vector<RegisterWrite>(own_value, {0x0C, 0x8020}),
+                                 .bus_address = [](const Buffer&) { return u64{1} << 40U; },
+                                 .shutdown = {{0x200, 7}},
+                                 .reset_pause = 10ms})},
+         .pages = 2});
+    EXPECT_GE(std::chrono::steady_clock::now() - started, 30ms);
+    EXPECT_TRUE(eventually([&] { return word(0x04) == 1; }));
+    EXPECT_EQ(word(0x0C), own_value ? 0x8020 : 0x80040);
+    EXPECT_EQ(word(0x10), own_value ? 32 : 16);
+    EXPECT_EQ(word(0x60), 1);
+    EXPECT_EQ(word(0x200), own_value ? 7 : 0);
+    pipeline.stop();
+    EXPECT_TRUE(finish(pipeline).uncounted_losses);
+    EXPECT_EQ(word(0x04), 0);
+    EXPECT_EQ(word(0x200), 7);
+  }
+  close(file);
 }
 
 TEST_P(Boards, KernelsReadAndWriteAMappedBar) {

@@ -12,7 +12,6 @@ add_library(ringlane_commands OBJECT
   demo.cpp
   devices.cpp
   ending.cpp
-  guarded_buffer.cpp
   json.cpp
   kernel_arguments.cpp
   kernel_listing.cpp
@@ -24,8 +23,7 @@ add_library(ringlane_commands OBJECT
   stream/command.cpp
   stream/flags.cpp
   stream/inputs.cpp
-  stream/recorder.cpp
-  stream/replies.cpp
+  stream/outputs.cpp
   stream/report.cpp
   stream/run.cpp
   stream/signals.cpp
@@ -36,8 +34,6 @@ add_library(ringlane_commands OBJECT
 target_link_libraries(ringlane_commands PUBLIC
   ringlane::ringlane ringlane_io CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 ringlane_warnings(ringlane_commands)
-ringlane_embed(ringlane_commands pass_on_cl stream/pass_on.cl)
-ringlane_embed(ringlane_commands pass_on_cu stream/pass_on.cu)
 foreach(file dark_frame.cl dark_frame.cu saxpy.cl saxpy.cu)
   string(REPLACE . _ name ${file})
   ringlane_embed(ringlane_commands ${name} ${PROJECT_SOURCE_DIR}/examples/kernels/${file})

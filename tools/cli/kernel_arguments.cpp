@@ -88,8 +88,7 @@ std::variant<Value, ArrayArgument> parse_argument(std::string_view option, std::
   return parse_scalar(option, text);
 }
 
-void check_type(std::string_view option, io::DType dtype, const Parameter& parameter) {
-  const ElementType array{static_cast<ElementType::Kind>(dtype.kind), dtype.size_bytes};
+void check_type(std::string_view option, ElementType array, const Parameter& parameter) {
   const ElementMatch match = match_element(parameter, array);
   if (match == ElementMatch::same) {
     return;
@@ -163,7 +162,7 @@ void KernelArguments::upload(const Device& device, const KernelInfo& kernel,
                        declaration(parameter)));
     }
     array->read_only = parameter.read_only;
-    array->memory = GuardedBuffer(device, array->array.bytes);
+    array->memory = stream::GuardedBuffer(device, array->array.bytes);
   }
 }
 

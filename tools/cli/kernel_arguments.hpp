@@ -2,12 +2,12 @@
 #pragma once
 
 #include <ringlane/device.hpp>
+#include <ringlane/stream/guarded_buffer.hpp>
 #include <ringlane/stream/stage.hpp>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "cli/guarded_buffer.hpp"
 #include "cli/value.hpp"
 #include "io/npy.hpp"
 
@@ -21,7 +21,7 @@ struct ArrayArgument {
   io::Array array{};          ///< What the kernel starts from; after save(), what it left.
   std::string input_path{};   ///< Only for `in`.
   std::string output_path{};  ///< Empty for `in`.
-  GuardedBuffer memory{};
+  stream::GuardedBuffer memory{};
   bool read_only = false;  ///< The parameter points to const.
 };
 

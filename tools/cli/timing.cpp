@@ -1,49 +1,15 @@
 #include "cli/timing.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <map>
+#include <ringlane/stream/statistics.hpp>
 
 #include "cli/text.hpp"
 
 namespace ringlane::cli {
 namespace {
 
-using std::chrono::nanoseconds;
-
 // About 150 MB of JSON, which is as much as trace viewers open with ease.
 constexpr std::uint64_t kMaxTracedTasks = 1'000'000;
-
-/// Counts durations by their leading bits, which bounds its size whatever the number of samples.
-class Histogram {
- public:
-  void add(nanoseconds sample) {
-    constexpr int kBitsKept = 10;
-    const auto value = static_cast<std::uint64_t>(sample.count());
-    const std::uint64_t low_bits = (std::bit_ceil(value + 1) - 1) >> kBitsKept;
-    ++counts_[nanoseconds(value | low_bits)];
-    ++total_;
-    max_ = std::max(max_, sample);
-  }
-
-  [[nodiscard]] Latency latency() const { return {percentile(50), percentile(99), max_}; }
-
- private:
-  [[nodiscard]] nanoseconds percentile(std::uint64_t percent) const {
-    std::uint64_t seen = 0;
-    for (const auto& [upper_bound, count] : counts_) {
-      seen += count;
-      if (seen * 100 >= total_ * percent) {
-        return std::min(upper_bound, max_);
-      }
-    }
-    return max_;
-  }
-
-  std::map<nanoseconds, std::uint64_t> counts_;
-  std::uint64_t total_ = 0;
-  nanoseconds max_{};
-};
 
 KernelReport main_path(const Device& device, const Kernel& kernel) {
   KernelReport most;
@@ -71,7 +37,7 @@ KernelTimer::KernelTimer(Session& session, std::uint64_t tasks)
       wake_queue_(device_.make_queue({.name = "wake"})) {}
 
 Timing KernelTimer::time(const Runs& runs) const {
-  Histogram histogram;
+  stream::Histogram histogram;
   Progress progress("tasks", runs.count);
   for (std::uint64_t done = 0; done < runs.count; ++done) {
     if (done > 0) {
@@ -85,7 +51,8 @@ Timing KernelTimer::time(const Runs& runs) const {
     histogram.add(std::chrono::steady_clock::now() - start);
     progress.update(done + 1);
   }
-  return {main_path(device_, runs.kernel), histogram.latency()};
+  return {main_path(device_, runs.kernel),
+          {histogram.percentile(50), histogram.percentile(99), histogram.max()}};
 }
 
 Json latency_as_json(const Latency& latency) {

@@ -24,7 +24,7 @@ struct Runs {
   std::function<void()> restore = [] {};  ///< Called between tasks, outside the timing.
 };
 
-/// From submission to completion. Percentiles are rounded up by at most 0.2%.
+/// From submission to completion. Percentiles are rounded up by at most 1 part in 64.
 struct Latency {
   std::chrono::nanoseconds p50{};
   std::chrono::nanoseconds p99{};

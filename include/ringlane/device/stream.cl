@@ -12,7 +12,7 @@ typedef struct PageRef {
   ulong arrival_ns;
   uint mask_words_;
   uint header_bytes;
-  ulong padding_;
+  ulong acquisition;
 
   ulong rejected_;
   ulong refused_;

@@ -42,13 +42,13 @@ class PageRef {
     if (all == 1) {
       return true;
     }
-    abi::fetch_add<Order::relaxed>(&port_.tally->total, value);
+    abi::fetch_add<Order::relaxed>(&port_.grid_sum->total, value);
     // Releases this block's share, and acquires those of the blocks that came before.
-    if (abi::fetch_add<Order::acquire_release>(&port_.tally->arrivals, 1) + 1 != all) {
+    if (abi::fetch_add<Order::acquire_release>(&port_.grid_sum->arrivals, 1) + 1 != all) {
       return false;
     }
-    value = abi::exchange<Order::relaxed>(&port_.tally->total, 0);
-    abi::store<Order::relaxed>(&port_.tally->arrivals, 0);
+    value = abi::exchange<Order::relaxed>(&port_.grid_sum->total, 0);
+    abi::store<Order::relaxed>(&port_.grid_sum->arrivals, 0);
     return true;
   }
 
@@ -62,6 +62,7 @@ class PageRef {
            (mask()[packet / 64] >> packet % 64 & 1U) != 0;
   }
   RINGLANE_DEVICE abi::u64 frame_id() const { return port_.record->frame_id; }
+  RINGLANE_DEVICE abi::u64 acquisition() const { return port_.record->acquisition; }
   RINGLANE_DEVICE abi::u64 arrival_ns() const { return port_.record->arrival_ns; }
   RINGLANE_DEVICE unsigned header_bytes() const { return port_.record->header_bytes; }
   /// Aligned to 8 bytes.

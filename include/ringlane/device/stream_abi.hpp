@@ -23,6 +23,7 @@ struct alignas(64) PageRecord {
   u64 arrival_ns;
   u32 mask_words;
   u32 header_bytes;
+  u64 acquisition;
 
   // The device writes these, and the host clears them after the page's last task.
   alignas(64) u64 rejected;  // By which stage, counted from 1.
@@ -33,7 +34,7 @@ struct alignas(64) PageRecord {
 static_assert(sizeof(PageRecord) == 128);
 
 /// A sum over a grid's blocks. In device memory, and all zeros between stages.
-struct Tally {
+struct GridSum {
   u64 total;
   u64 arrivals;
 };
@@ -45,7 +46,7 @@ inline constexpr u16 kNarrowReply = 4;  // The word has 32 bits.
 
 struct PagePort {
   PageRecord* record;
-  Tally* tally;
+  GridSum* grid_sum;
   void* reply_word;  // Or null.
   u16 flags;
   u16 stage;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <ringlane/mpi/job.hpp>
 #include <ringlane/stream/pipeline.hpp>
+#include <ringlane/stream/sinks.hpp>
 #include <ringlane/stream/sources.hpp>
 #include <span>
 #include <string>
@@ -63,6 +64,31 @@ class JoinedFile {
  private:
   struct State;
   std::unique_ptr<State> state_;
+};
+
+/// One recording, raw or .npy, that holds rank 0's rows, then rank 1's, and so on, with one index.
+///
+/// Each rank records a part first. If its sources are live, that is STEM.rankN.EXT, a recording
+/// like any other, which stays unless commit() succeeds. Collective calls throw SharedError.
+class JoinedRecorder {
+ public:
+  /// Collective. As stream::open_recorder. With `names_ranks`, each index line gives its `rank`.
+  JoinedRecorder(const Job& job, const std::string& path, stream::RecordOptions options = {},
+                 bool names_ranks = false);
+
+  /// For this rank's Options::sinks. It makes no call of MPI.
+  [[nodiscard]] std::shared_ptr<stream::Sink> sink() const;
+
+  /// Collective, once the pipelines have started. Refuses rows that cannot make one array, which
+  /// commit() would do only at the end.
+  void check_rows() const;
+
+  /// Collective, once the pipelines have ended. Returns the files' paths.
+  std::vector<std::string> commit() const;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  class Part;
+  std::shared_ptr<Part> part_;
 };
 
 }  // namespace ringlane::mpi

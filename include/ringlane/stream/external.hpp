@@ -23,7 +23,8 @@ namespace ringlane::stream {
 std::shared_ptr<Source> open_shm(const std::string& name,
                                  Timeout timeout = std::chrono::seconds(10));
 
-/// Byte offsets into a board's BAR. Those that take an address have 64 bits, and the others 32.
+/// Byte offsets into a board's BAR, by default those of KIT's DMA engine. Those that take an
+/// address have 64 bits, and the others 32.
 struct Registers {
   std::size_t reset = 0x00;
   std::size_t run = 0x04;
@@ -37,11 +38,16 @@ struct Registers {
 
   /// The member of that name. Throws Error, with the choices, if there is none.
   std::size_t& named(std::string_view name);
+  /// Moves one, as in "free_page=0x150". Throws Error.
+  void assign(std::string_view text);
 };
 
 struct RegisterWrite {
   std::size_t offset = 0;
   std::uint32_t value = 0;
+
+  /// "OFFSET=VALUE". Throws Error.
+  static RegisterWrite parse(std::string_view text);
 };
 
 /// The emulator's pattern: 32-bit word i of the page with sequence number s is s x words + i,
@@ -57,9 +63,13 @@ struct BoardOptions {
   /// Puts the emulator behind the registers. `path` must then be an ordinary file, or empty.
   std::optional<Emulation> emulation{};
   std::size_t page_bytes = 4096;  ///< A multiple of packet_bytes.
-  std::size_t packet_bytes = 0;   ///< A multiple of 4. With 0, a page is one packet.
+  /// A PCIe packet's: a power of two, within what the link allows. With 0, 256, or the largest
+  /// power of two below that which divides the page.
+  std::size_t packet_bytes = 0;
   Registers registers{};
-  std::vector<RegisterWrite> startup{};  ///< Made after the reset.
+  /// Made after the reset. One to `packet_words`, `page_packets` or `progress_pages` is made in
+  /// place of the driver's own.
+  std::vector<RegisterWrite> startup{};
   /// A file that maps memory which the board can reach, to hold the ring and then the marker. With
   /// none, the pipeline allocates them.
   std::string memory_path{};
@@ -72,6 +82,13 @@ struct BoardOptions {
   /// Device::allocate_on_bus, unless `memory_path` or Options::memory puts them on the host. The
   /// emulator's do only if this is given.
   std::uint64_t bar_address = 0;
+
+  std::vector<RegisterWrite> shutdown{};  ///< Made once the engine has stopped, before its reset.
+  /// The bit of `packet_words` that turns on 64-bit addresses. KIT's DirectGMA program sets this
+  /// one, and pcitool's driver 0x8000.
+  std::uint32_t address_flag = 0x80000;
+  std::chrono::nanoseconds reset_pause = std::chrono::milliseconds(100);  ///< Around each edge.
+  std::chrono::nanoseconds write_pause = std::chrono::microseconds(100);  ///< After each write.
 };
 
 /// A DMA engine, real or emulated. Throws Error if the options or the file do not suit.

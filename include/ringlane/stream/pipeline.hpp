@@ -17,15 +17,24 @@
 
 namespace ringlane::stream {
 
-/// What a producer does while the ring is full.
-enum class Overflow : std::uint8_t { block, drop };
+class Sink;
+
+/// What happens to pages that come faster than they are delivered.
+enum class Overflow : std::uint8_t {
+  block,  ///< A full ring holds the producer up.
+  drop,   ///< A full ring loses the new page.
+  /// For a live viewer. One page at a time is worked on and delivered, and then the latest that has
+  /// come meanwhile. The others are dropped as Drop::ring_full.
+  newest,
+};
 
 /// What came of one page. Its spans are valid until the callback returns.
 struct Result {
   std::uint64_t sequence = 0;
   std::size_t bytes = 0;
   PageInfo info{};
-  /// The page itself. Empty if another process or a board fills the ring, as it has it back.
+  /// The page itself. If another process or a board fills the ring, that has it back, so this
+  /// is empty unless Options::copy_pages is set and the page was not rejected.
   std::span<const std::byte> page{};
   /// The last output, an observer's only if no other stage has one. Empty if the page was rejected,
   /// or the output stays in device memory.
@@ -44,6 +53,10 @@ struct Replies {
   Buffer word{};      ///< 4 or 8 aligned bytes, which the stage itself writes: a register, say.
   std::string udp{};  ///< "ADDRESS:PORT", in numbers. The host sends a datagram for each reply.
 };
+
+/// From at most one "udp://ADDRESS:PORT" and one "word:FILE[:OFFSET[:BYTES]]", whose file it maps.
+/// Throws Error.
+Replies open_replies(const Device& device, const std::vector<std::string>& targets);
 
 struct Options {
   std::vector<std::shared_ptr<Source>> sources{};
@@ -70,6 +83,18 @@ struct Options {
 
   /// For the pipeline's threads, in turn: the one that delivers results, then the sources'.
   std::vector<unsigned> cores{};
+
+  Layout layout{};  ///< Of the pages, unless the sources say.
+  /// From <ringlane/stream/sinks.hpp>. Each gets every result, after `on_result`, and is closed
+  /// before wait() returns.
+  std::vector<std::shared_ptr<Sink>> sinks{};
+  /// An observer whose output the sinks take as each page's row. By default the row is the last
+  /// output of a stage that is no observer; if all are observers, the last output; or else the
+  /// page.
+  std::optional<std::size_t> row_stage{};
+  bool copy_pages = false;  ///< See Result::page.
+  /// Told of each kind of trouble once, by one thread at a time. By default, standard error is.
+  std::function<void(const std::string&)> on_warning{};
 };
 
 /// A ring of pages, the stages that run on each, and a thread that delivers the results. It runs
@@ -80,7 +105,8 @@ class Pipeline {
   Pipeline(const Device& device, Options options);
   Pipeline(Pipeline&& other) noexcept;
   Pipeline& operator=(Pipeline&& other) noexcept;
-  /// Stops, and drains. It abandons stages that make no progress for two seconds.
+  /// Stops, and drains. It abandons stages that make no progress for two seconds. If stop() was not
+  /// called and the sources have not ended, the sinks are told that the run failed.
   ~Pipeline();
 
   /// For pages of your own. Throws Error if another process or a board fills the ring.
@@ -89,6 +115,14 @@ class Pipeline {
   /// Asks the sources to end; what was published is still delivered. With no sources, call it after
   /// the last page. Does not block, and is safe in a signal handler.
   void stop() const noexcept;
+
+  /// The same, but the sinks are told that the run failed. It is not for a signal handler.
+  void stop_as_failed() const;
+
+  /// Ends it without waiting for stages or for a sink's reader; wait() then throws. The sinks are
+  /// told that the run failed, unless `keep_outputs`. Does not block, nor affect one that has
+  /// ended.
+  void cancel(bool keep_outputs = false) const;
 
   /// Returns true once the sources have ended and every result is delivered, or false when the time
   /// runs out. Throws what made a source, a stage or the callback fail.

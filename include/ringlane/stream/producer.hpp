@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ringlane/stream/layout.hpp>
 #include <ringlane/stream/statistics.hpp>
 #include <span>
 
@@ -33,6 +34,7 @@ struct PageInfo {
   std::span<const std::byte> header{};  ///< Of the frame's first packet.
   /// Bit i % 64 of word i / 64 is set if packet i is missing. Words left out are 0.
   std::span<const std::uint64_t> missing{};
+  std::uint64_t acquisition = 0;  ///< Counts the times that the frames' ids have started again.
 };
 
 /// A page of the ring, lent to a producer. It holds old data, and is aligned to 128 bytes.
@@ -53,8 +55,8 @@ class Producer {
   /// Counts packets as offered. Returns how many may be: fewer once Options::count is reached.
   [[nodiscard]] std::uint64_t offer(std::uint64_t packets = 1);
 
-  /// A free page. If there is none, it waits under Overflow::block, and gives nothing under
-  /// Overflow::drop. It also gives nothing rather than wait once the pipeline has ended or
+  /// A free page. If there is none, it gives nothing under Overflow::drop, and otherwise
+  /// waits. It also gives nothing rather than wait once the pipeline has ended or
   /// failed. Pages may be claimed ahead, and published in any order.
   [[nodiscard]] std::optional<Page> claim();
   /// The same, but never waits. A producer that holds pages uses this, or it may wait for itself.
@@ -112,6 +114,14 @@ class Source {
   virtual ~Source() = default;
 
   [[nodiscard]] virtual PageShape shape() const = 0;
+  [[nodiscard]] virtual Layout layout() const { return {}; }
+  /// The most that its pages will hold, which may be less than they can. With 0, all will hold as
+  /// much as the first.
+  [[nodiscard]] virtual std::size_t used_bytes() const { return shape().page_bytes; }
+  /// Whether its pages are frames, with ids.
+  [[nodiscard]] virtual bool assembles_frames() const { return shape().packets_per_page > 1; }
+  /// Whether what it gives cannot be had again. See RecordOptions::live.
+  [[nodiscard]] virtual bool live() const { return true; }
 
   /// Called once, on a thread of its own. Returns at the end of the data, or within about 100 ms of
   /// Producer::stopping(), with every offered packet published or dropped. If it throws, the

@@ -132,6 +132,21 @@ static inline int ringlane_shm_create(struct ringlane_shm* ring, const char* nam
   return 0;
 }
 
+static inline int ringlane_shm_consumer_died(const struct ringlane_shm_header* header) {
+  return header->consumer_pid != 0 && kill((pid_t)header->consumer_pid, 0) != 0 && errno == ESRCH;
+}
+
+/* Whether ringlane_shm_claim would wait now. With `thorough`, it makes a system call to see whether
+ * the consumer has died. */
+static inline int ringlane_shm_would_wait(const struct ringlane_shm* ring, int thorough) {
+  const struct ringlane_shm_header* header = ring->header;
+  const uint64_t consumer = __atomic_load_n(&header->consumer, __ATOMIC_ACQUIRE);
+  return header->published - __atomic_load_n(&header->returned, __ATOMIC_ACQUIRE) >=
+             header->pages &&
+         (consumer == RINGLANE_SHM_AWAITED ||
+          (consumer == RINGLANE_SHM_BLOCK && !(thorough && ringlane_shm_consumer_died(header))));
+}
+
 /* The next page to fill. While the ring is full it waits, unless the consumer asked for dropping:
  * then it counts a drop and returns NULL with errno ENOBUFS. Returns NULL with errno EPIPE once the
  * consumer has stopped or died. */
@@ -150,8 +165,7 @@ static inline void* ringlane_shm_claim(struct ringlane_shm* ring) {
     const int drops = consumer == RINGLANE_SHM_DROP;
     const int suspects = drops ? header->dropped % 64 == 0 : polls >= yields_before_naps;
     if (consumer == RINGLANE_SHM_GONE ||
-        (consumer != RINGLANE_SHM_AWAITED && suspects && header->consumer_pid != 0 &&
-         kill((pid_t)header->consumer_pid, 0) != 0 && errno == ESRCH)) {
+        (consumer != RINGLANE_SHM_AWAITED && suspects && ringlane_shm_consumer_died(header))) {
       errno = EPIPE;
       return 0;
     }

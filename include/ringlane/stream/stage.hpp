@@ -3,8 +3,11 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <ringlane/device.hpp>
+#include <ringlane/stream/layout.hpp>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -71,10 +74,29 @@ struct Stage {
   /// Needs a PageRef, `independent`, `fills_out` and a grid of up to 65,535 x 1 x 1. Without
   /// Capabilities::shared_addresses, all blocks start at publication.
   std::size_t block_bytes = 0;
+
+  /// What `out` holds. By default, one row of what the parameter points to.
+  Layout out_layout{};
+  /// What it reads, if its `page` parameter does not say. It then also takes uint8, as raw bytes.
+  std::optional<ElementType> input_element{};
+  /// Its input and output may have other types than its parameters. Otherwise that is refused, or
+  /// if only the sign differs, warned of.
+  bool reinterpret = false;
+  /// Each page's `out` has margins. Writes to them give a warning, at the latest when the pipeline
+  /// ends, and writes right across them make it fail. They take 32 MiB for each pipeline.
+  bool guard_out = true;
 };
 
 /// Whether the pipeline fills this parameter in.
 bool is_page_ref(const Parameter& parameter);
+
+/// Stage::out_layout, with the element that `out` points to if it names none.
+Layout output_layout(const Stage& stage);
+
+/// What a Pipeline checks at its start, for pages of this type. Throws Error if a stage would
+/// misread its input, or does not write what its layout says. Returns the warnings.
+std::vector<std::string> check_types(const std::vector<Stage>& stages,
+                                     std::optional<ElementType> page);
 
 /// An observer that gives, and replies with, the sum of its input's bytes as a std::uint64_t. It
 /// takes any size, and is quickest for `input_bytes`.

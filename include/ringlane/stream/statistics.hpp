@@ -75,6 +75,9 @@ struct Statistics {
   Histogram reply_latency{};  ///< From its publication until its reply has left.
   std::uint64_t missed_deadlines = 0;
 
+  /// The source is a board, which does not tell how many pages it loses while the ring is full.
+  bool uncounted_losses = false;
+
   [[nodiscard]] std::uint64_t dropped(Drop cause) const {
     return drops.at(static_cast<std::size_t>(cause));
   }

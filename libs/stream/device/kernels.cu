@@ -259,12 +259,13 @@ extern "C" __global__ void copy_page(const u8* page, u64 bytes, u64, u8* out) {
   for_each_leftover<u8>(bytes, blockIdx.x, [&](u32 index) { out[index] = page[index]; });
 }
 
-/// `bytes` is a multiple of 16.
 extern "C" __global__ void clear_output(uint4* out, u64 bytes) {
   const Share share = share_of(bytes, blockIdx.x, gridDim.x);
   for (u32 index = share.begin + threadIdx.x; index < share.end; index += blockDim.x) {
     out[index] = uint4{};
   }
+  for_each_leftover<u8>(bytes, blockIdx.x,
+                        [&](u32 index) { reinterpret_cast<u8*>(out)[index] = 0; });
 }
 
 extern "C" __global__ void gate_stage(QueueRef queue, KernelRef stage, Gate gate, Submission task) {

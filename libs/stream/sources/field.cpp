@@ -39,9 +39,15 @@ bool read_number(std::string_view text, T& value) {
   return error == std::errc{} && stop == end;
 }
 
-}  // namespace
+Field high_part(const Field& field) {
+  return {field.high->offset, field.high->bytes, field.high->big_endian, field.high->mask};
+}
 
-Field Field::parse(std::string_view text) {
+std::uint64_t low_max(const Field& field) {
+  return field.mask == 0 ? all_bits(field.bytes) : field.mask >> std::countr_zero(field.mask);
+}
+
+Field parse_one(std::string_view text) {
   std::vector<std::string> pieces = pieces_of(text);
   Field field;
   field.big_endian = std::erase(pieces, "be") > 0;
@@ -55,6 +61,18 @@ Field Field::parse(std::string_view text) {
     throw Error(
         ErrorCode::invalid_argument,
         fmt::format("'{}' is not OFFSET:BYTES[:be][:0xMASK], such as 0:8 or 2:2:be:0x3fff", text));
+  }
+  return field;
+}
+
+}  // namespace
+
+Field Field::parse(std::string_view text) {
+  const std::size_t comma = text.find(',');
+  Field field = parse_one(comma == std::string_view::npos ? text : text.substr(comma + 1));
+  if (comma != std::string_view::npos) {
+    const Field first = parse_one(text.substr(0, comma));
+    field.high = {first.offset, first.bytes, first.big_endian, first.mask};
   }
   field.check();
   return field;
@@ -74,13 +92,19 @@ void Field::check() const {
   if (mask > all_bits(bytes)) {
     refuse(fmt::format("is narrower than its mask {:#x}", mask));
   }
-  if ((max() & (max() + 1)) != 0) {
+  if ((low_max(*this) & (low_max(*this) + 1)) != 0) {
     refuse(fmt::format("has the mask {:#x}, which is not one run of bits", mask));
+  }
+  if (high) {
+    high_part(*this).check();
+    if (std::bit_width(low_max(*this)) + std::bit_width(high_part(*this).max()) > 64) {
+      refuse("has more than 64 bits with its high part; mask some of them off");
+    }
   }
 }
 
 std::optional<std::uint64_t> Field::read(std::span<const std::byte> packet) const {
-  if (packet.size() < offset + bytes) {
+  if (packet.size() < end_bytes()) {
     return std::nullopt;
   }
   std::uint64_t value = 0;
@@ -88,11 +112,17 @@ std::optional<std::uint64_t> Field::read(std::span<const std::byte> packet) cons
     value = value << 8U |
             std::to_integer<std::uint64_t>(packet[offset + (big_endian ? i : bytes - 1 - i)]);
   }
-  return mask == 0 ? value : (value & mask) >> std::countr_zero(mask);
+  value = mask == 0 ? value : (value & mask) >> std::countr_zero(mask);
+  return high ? *high_part(*this).read(packet) << std::bit_width(low_max(*this)) | value : value;
 }
 
 std::uint64_t Field::max() const {
-  return mask == 0 ? all_bits(bytes) : mask >> std::countr_zero(mask);
+  const std::uint64_t low = low_max(*this);
+  return high ? high_part(*this).max() << std::bit_width(low) | low : low;
+}
+
+std::size_t Field::end_bytes() const {
+  return std::max(offset + bytes, high ? high->offset + high->bytes : 0);
 }
 
 }  // namespace ringlane::stream

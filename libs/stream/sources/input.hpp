@@ -7,8 +7,8 @@
 #include <optional>
 #include <ringlane/stream/sources.hpp>
 #include <string>
-#include <string_view>
 
+#include "io/byte_reader.hpp"
 #include "stream/sources/intake.hpp"
 
 namespace ringlane::stream::detail {
@@ -29,6 +29,8 @@ class Input {
   /// The page that suits it, if none was asked for.
   [[nodiscard]] virtual std::size_t packet_bytes() const = 0;
   [[nodiscard]] virtual InputReport report() const { return {}; }
+  /// As Source::live.
+  [[nodiscard]] virtual bool live() const { return true; }
 };
 
 /// A file or a pipe.
@@ -60,16 +62,16 @@ class Socket : public Input {
 
 /// The size of the packets into which a file is cut.
 struct Cut {
-  std::size_t raw_bytes = 0;  ///< With 0, 4,096.
-  std::size_t npy_bytes = 0;  ///< With 0, one step of the first axis.
+  std::size_t raw_bytes = 0;    ///< With 0, 4,096.
+  std::size_t array_bytes = 0;  ///< With 0, one step of the first axis.
 };
 
-std::unique_ptr<Recording> open_file(const std::string& path, Cut cut, Intake& intake);
+/// For a file or a pipe. It refuses one that is to be shared, and cannot be.
+std::unique_ptr<io::ByteReader> open_reader(const std::string& path, Intake& intake);
+
+std::unique_ptr<Recording> open_file(const std::string& path_and_dataset, Cut cut, Intake& intake);
 std::unique_ptr<Recording> open_pcap(const std::string& path_and_port, Intake& intake);
 std::unique_ptr<Socket> open_udp(const std::string& address, Intake& intake);
 std::unique_ptr<Socket> open_zeromq(const std::string& address, Intake& intake);
-
-/// Digits only. Nothing for other text; throws Error for a number above 65,535.
-std::optional<std::uint16_t> parse_port(std::string_view text);
 
 }  // namespace ringlane::stream::detail

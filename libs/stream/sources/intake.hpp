@@ -11,17 +11,10 @@
 #include "stream/sources/assembler.hpp"
 #include "stream/sources/counter.hpp"
 #include "stream/sources/outlet.hpp"
-#include "stream/sources/warnings.hpp"
+#include "stream/sources/packet.hpp"
+#include "stream/warnings.hpp"
 
 namespace ringlane::stream::detail {
-
-struct Packet {
-  std::span<const std::byte> bytes{};  ///< As much of it as was kept.
-  std::size_t size = 0;                ///< As it was sent.
-  bool damaged = false;
-  std::optional<Page> page{};  ///< The claimed page at whose start it already lies.
-  bool ring_was_full = false;  ///< A page was asked for, and there was none.
-};
 
 /// Where the packets of all inputs meet. It offers each, filters it, follows its counter, and makes
 /// it a page or a part of a frame. Thread-safe.
@@ -59,15 +52,21 @@ class Intake {
   [[nodiscard]] const PacketOptions& options() const { return options_; }
   [[nodiscard]] Warnings& warnings() const { return warnings_; }
   [[nodiscard]] std::optional<CounterReport> counter(std::size_t input) const;
+  /// As Assembler::acquisition_of.
+  [[nodiscard]] std::uint64_t acquisition_of(std::size_t input);
+
+  /// Whether the options leave it out.
+  [[nodiscard]] bool filters(const Packet& packet) const;
 
  private:
-  [[nodiscard]] bool filters(const Packet& packet) const;
+  [[nodiscard]] bool is_wanted(const io::Endpoint& sender) const;
   std::optional<Drop> admit(std::size_t input, const Packet& packet);
   std::optional<Drop> publish(const Packet& packet);
 
   const PacketOptions& options_;
   std::size_t inputs_;
   Warnings& warnings_;
+  std::vector<io::Endpoint> senders_;  // The port 0 stands for any.
   std::optional<Outlet> outlet_;
   std::atomic<bool> abandoned_ = false;  // Relaxed: it orders nothing, and threads are joined.
 
@@ -75,6 +74,7 @@ class Intake {
   std::optional<Assembler> assembler_;
   mutable std::mutex counters_mutex_;
   std::vector<Counter> counters_;
+  std::vector<std::optional<io::Endpoint>> counted_senders_;  // For each input, the first.
 };
 
 }  // namespace ringlane::stream::detail

@@ -1,15 +1,14 @@
 // Opens the inputs, sizes their pages, and gives them their threads.
 #include <fmt/core.h>
-#include <strings.h>
 
 #include <algorithm>
-#include <charconv>
 #include <exception>
 #include <ringlane/error.hpp>
 #include <ringlane/stream/sources.hpp>
 #include <thread>
 
 #include "base/thread.hpp"
+#include "io/dtype.hpp"
 #include "stream/sources/input.hpp"
 #include "stream/support.hpp"
 
@@ -32,6 +31,11 @@ void require(bool condition, fmt::format_string<Values...> format, Values&&... v
   }
 }
 
+void check_step(std::string_view what, const Field& field, std::uint64_t step) {
+  require(step >= 1 && step <= field.max(), "{} goes up to {}, and cannot rise by {}", what,
+          field.max(), step);
+}
+
 void check_frames(const FrameLayout& layout, std::size_t inputs) {
   layout.id.check();
   layout.index.check();
@@ -40,6 +44,7 @@ void check_frames(const FrameLayout& layout, std::size_t inputs) {
   require(layout.header_bytes <= kMaxHeaderBytes && layout.footer_bytes <= kMaxHeaderBytes,
           "a packet's header and footer have at most {} bytes each, not {} and {}", kMaxHeaderBytes,
           layout.header_bytes, layout.footer_bytes);
+  check_step("the frames' id", layout.id, layout.id_step);
   require(layout.timeout.count() > 0, "the frame timeout must be positive");
   require(!layout.split || layout.packets % inputs == 0,
           "a frame's {} packets do not split evenly between {} inputs", layout.packets, inputs);
@@ -48,9 +53,8 @@ void check_frames(const FrameLayout& layout, std::size_t inputs) {
               (layout.index.max() - layout.first_index) / layout.index_step >= places - 1,
           "a packet index of at most {} cannot number {} packets from {} in steps of {}",
           layout.index.max(), places, layout.first_index, layout.index_step);
-  const std::size_t least_bytes =
-      std::max({layout.header_bytes + layout.footer_bytes + 1, layout.id.offset + layout.id.bytes,
-                layout.index.offset + layout.index.bytes});
+  const std::size_t least_bytes = std::max({layout.header_bytes + layout.footer_bytes + 1,
+                                            layout.id.end_bytes(), layout.index.end_bytes()});
   require(layout.packet_bytes == 0 ||
               (layout.packet_bytes >= least_bytes && layout.packet_bytes <= kMaxPageBytes),
           "the frame's header, fields and payload need packets of {} to {} bytes, not {}",
@@ -67,12 +71,16 @@ PacketOptions checked(PacketOptions options, std::size_t inputs) {
   require(options.share.index < options.share.count, "{} shares have no number {}",
           options.share.count, options.share.index);
   if (!options.share.last()) {
-    options.on_warning = nullptr;
+    options.on_warning = [](const std::string&) {};
   }
   options.socket_buffer_bytes = std::min(options.socket_buffer_bytes, kMaxSocketBufferBytes);
   if (options.counter) {
     options.counter->check();
+    check_step("the counter", *options.counter, options.counter_step);
   }
+  require(options.header_bytes <= (options.frames ? 0 : kMaxHeaderBytes),
+          "a page's header has at most {} bytes, and that of a frame's packets is in their layout",
+          kMaxHeaderBytes);
   if (options.frames) {
     if (options.frames->packet_bytes == 0) {
       options.frames->packet_bytes = options.only_bytes.value_or(0);
@@ -100,12 +108,6 @@ std::size_t frame_page_bytes(const FrameLayout& layout, std::size_t asked_bytes)
   return page_bytes;
 }
 
-std::optional<std::string> after(const std::string& text, std::string_view scheme) {
-  return strncasecmp(text.c_str(), scheme.data(), scheme.size()) == 0
-             ? std::optional(text.substr(scheme.size()))
-             : std::nullopt;
-}
-
 /// A recording and its next packet, for merging.
 struct Cursor {
   std::size_t input = 0;
@@ -114,6 +116,7 @@ struct Cursor {
   std::optional<Packet> packet{};
   std::optional<std::uint64_t> id{};
   std::optional<std::uint64_t> previous_id{};
+  std::uint64_t acquisition = 0;
 };
 
 class Inputs final : public PacketSource {
@@ -131,11 +134,39 @@ class Inputs final : public PacketSource {
     if (options_.frames && holds_whole_frames()) {
       options_.frames.reset();
     }
+    check_same_types();
     shape_ = choose_shape();
   }
 
   [[nodiscard]] PageShape shape() const override { return shape_; }
   [[nodiscard]] bool assembles_frames() const override { return options_.frames.has_value(); }
+
+  [[nodiscard]] bool live() const override { return std::ranges::any_of(inputs_, &Input::live); }
+
+  [[nodiscard]] std::size_t used_bytes() const override {
+    if (options_.frames) {
+      return options_.frames->packet_bytes == 0 ? 0 : shape_.page_bytes;
+    }
+    const std::size_t only_bytes = options_.only_bytes.value_or(0);
+    return only_bytes > options_.header_bytes
+               ? std::min(only_bytes - options_.header_bytes, shape_.page_bytes)
+               : shape_.page_bytes;
+  }
+
+  [[nodiscard]] Layout layout() const override {
+    const InputReport first = inputs_.front()->report();
+    const std::optional<ElementType> element = io::parse_dtype(first.dtype);
+    if (options_.frames || !element || used_bytes() % element->size_bytes != 0) {
+      return {};
+    }
+    const auto has_its_steps = [&](const auto& input) {
+      const InputReport report = input->report();
+      return report.dtype == first.dtype && report.step_shape == first.step_shape;
+    };
+    const bool in_steps = io::size_of(*element, first.step_shape) == used_bytes() &&
+                          std::ranges::all_of(inputs_, has_its_steps);
+    return {element, in_steps ? std::optional(first.step_shape) : std::nullopt};
+  }
 
   [[nodiscard]] std::vector<InputReport> inputs() const override {
     std::vector<InputReport> reports;
@@ -166,7 +197,7 @@ class Inputs final : public PacketSource {
     std::vector<std::jthread> threads;
     try {
       for (std::size_t job = 1; job < jobs.size(); ++job) {
-        threads.push_back(start_thread<std::jthread>("a stream's input", [&, job] {
+        threads.push_back(start_thread<std::jthread>("input", [&, job] {
           producer.pin_thread();
           attempt(job);
         }));
@@ -202,10 +233,7 @@ class Inputs final : public PacketSource {
 #ifdef RINGLANE_ZMQ
       return open_zeromq(*address, intake_);
 #else
-      throw Error(
-          ErrorCode::unsupported,
-          fmt::format("'{}': this build has no ZeroMQ; install libzmq3-dev, and build again",
-                      name));
+      lack_zeromq(name);
 #endif
     }
     refuse("'{}' is not file:PATH, pcap:PATH[:PORT], udp://ADDRESS:PORT or zmq+tcp://ADDRESS:PORT",
@@ -215,7 +243,7 @@ class Inputs final : public PacketSource {
   /// A file has no packets of its own: it is cut into pages, or into the packets of frames.
   std::unique_ptr<Input> open_frames_or_pages(const std::string& path) {
     if (!options_.frames) {
-      return open_file(path, {.raw_bytes = options_.page_bytes, .npy_bytes = options_.page_bytes},
+      return open_file(path, {.raw_bytes = options_.page_bytes, .array_bytes = options_.page_bytes},
                        intake_);
     }
     const std::size_t packet_bytes = options_.frames->packet_bytes;
@@ -229,6 +257,17 @@ class Inputs final : public PacketSource {
               file->packet_bytes(), packet_bytes, frame_bytes);
     }
     return file;
+  }
+
+  void check_same_types() const {
+    const std::string first = inputs_.front()->report().dtype;
+    for (std::size_t input = 1; !options_.frames && !first.empty() && input < inputs_.size();
+         ++input) {
+      const std::string other = inputs_[input]->report().dtype;
+      require(other.empty() || other == first,
+              "'{}' holds {} and '{}' holds {}; convert one, or stream them one after another",
+              names_.front(), first, names_[input], other);
+    }
   }
 
   [[nodiscard]] bool holds_whole_frames() const {
@@ -251,9 +290,11 @@ class Inputs final : public PacketSource {
     }
     std::size_t largest_bytes = 0;
     for (const auto& input : inputs_) {
-      largest_bytes = std::max(largest_bytes, input->packet_bytes());
+      largest_bytes = std::max(largest_bytes, input->packet_bytes() - options_.header_bytes);
     }
-    return {.page_bytes = options_.page_bytes != 0 ? options_.page_bytes : largest_bytes};
+    return {.page_bytes = options_.page_bytes != 0 ? options_.page_bytes
+                                                   : std::max<std::size_t>(largest_bytes, 1),
+            .header_bytes = options_.header_bytes};
   }
 
   /// Stored files share one thread, so that the same files always give the same result.
@@ -310,7 +351,7 @@ class Inputs final : public PacketSource {
       }
       for (std::uint64_t packet = 0; counter != nullptr && packet < skipped && !ending();
            ++packet) {
-        intake_.follow(cursor.input, cut(cursor)->skip(1, counter->offset + counter->bytes));
+        intake_.follow(cursor.input, cut(cursor)->skip(1, counter->end_bytes()));
       }
       intake_.outlet().jump(skipped);
       before -= skipped;
@@ -339,19 +380,23 @@ class Inputs final : public PacketSource {
     return cursor.allowance_bytes > 0;
   }
 
-  bool advance(Cursor& cursor) const {
+  bool advance(Cursor& cursor) {
     cursor.packet = cursor.recording->next();
     if (cursor.packet && options_.frames) {
-      const bool wanted = options_.only_bytes.value_or(cursor.packet->size) == cursor.packet->size;
+      const bool wanted = !intake_.filters(*cursor.packet);
+      cursor.acquisition = intake_.acquisition_of(cursor.input);
       cursor.previous_id = std::exchange(
           cursor.id, wanted ? options_.frames->id.read(cursor.packet->bytes) : std::nullopt);
     }
     return cursor.packet.has_value();
   }
 
-  /// A recording is as far as the earlier of its last two ids, so a corrupt one does not hold it
-  /// up.
+  /// Within an acquisition, a recording is as far as the earlier of its last two ids, so a corrupt
+  /// one does not hold it up.
   [[nodiscard]] bool behind(const Cursor& one, const Cursor& other) const {
+    if (one.acquisition != other.acquisition) {
+      return one.acquisition < other.acquisition;
+    }
     if (!one.id || !other.id) {
       return !one.id && other.id;
     }
@@ -377,16 +422,6 @@ class Inputs final : public PacketSource {
 };
 
 }  // namespace
-
-std::optional<std::uint16_t> parse_port(std::string_view text) {
-  if (text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos) {
-    return std::nullopt;
-  }
-  std::uint16_t port = 0;
-  require(std::from_chars(text.data(), text.data() + text.size(), port).ec == std::errc{},
-          "{} is not a port: they go up to 65535", text);
-  return port;
-}
 
 }  // namespace detail
 

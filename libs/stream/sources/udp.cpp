@@ -1,7 +1,9 @@
 // The input udp://.
 #include <arpa/inet.h>
 #include <fmt/core.h>
+#include <ifaddrs.h>
 #include <linux/sock_diag.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -9,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <ringlane/error.hpp>
 #include <system_error>
 
@@ -30,7 +33,7 @@ Address resolve(const std::string& text) {
   const std::size_t colon = text.rfind(':');
   const std::string port = colon == std::string::npos ? text : text.substr(colon + 1);
   std::string host = colon == std::string::npos ? "" : text.substr(0, colon);
-  if (!parse_port(port)) {
+  if (!io::parse_port(port)) {
     refuse("'udp://{}' names no port; write udp://ADDRESS:PORT", text);
   }
   if (host.starts_with('[') && host.ends_with(']')) {
@@ -57,12 +60,33 @@ bool is_multicast(const sockaddr* address) {
   return IN_MULTICAST(ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr));
 }
 
+/// From its name or one of its addresses. 0, for no name, leaves the choice to the system.
+unsigned interface_index(const std::string& name) {
+  const std::optional<io::Endpoint> wanted = io::Endpoint::parse(name);
+  unsigned index = if_nametoindex(name.c_str());
+  if (ifaddrs* all = nullptr; wanted && getifaddrs(&all) == 0) {
+    for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
+      const int family = each->ifa_addr == nullptr ? AF_UNSPEC : each->ifa_addr->sa_family;
+      if ((family == AF_INET || family == AF_INET6) &&
+          io::Endpoint::of(each->ifa_addr) == *wanted) {
+        index = if_nametoindex(each->ifa_name);
+      }
+    }
+    freeifaddrs(all);
+  }
+  if (index == 0 && !name.empty()) {
+    refuse("no network interface has the name or address '{}'; `ip address` lists them", name);
+  }
+  return index;
+}
+
 /// One thread's call of recvmmsg. A datagram that is a page goes straight into the ring. A frame's
 /// packet cannot, since only its header tells where it belongs.
 class Batch {
  public:
   explicit Batch(Intake& intake)
-      : producer_(intake.producer()), into_ring_(!intake.options().frames) {}
+      : producer_(intake.producer()),
+        into_ring_(!intake.options().frames && intake.options().header_bytes == 0) {}
 
   /// Takes up to `count` datagrams that are waiting. Leaves errno set if there are none.
   std::span<const Packet> receive(int socket, std::size_t count) {
@@ -75,6 +99,8 @@ class Batch {
       vectors_[i] = {room.data(), room.size()};
       messages_[i].msg_hdr.msg_iov = &vectors_[i];
       messages_[i].msg_hdr.msg_iovlen = 1;
+      messages_[i].msg_hdr.msg_name = &senders_[i];
+      messages_[i].msg_hdr.msg_namelen = sizeof senders_[i];
     }
     // With MSG_TRUNC, a datagram that does not fit still tells its size.
     const int status = recvmmsg(socket, messages_.data(), count, MSG_DONTWAIT | MSG_TRUNC, nullptr);
@@ -86,7 +112,8 @@ class Batch {
                                std::min(size, vectors_[i].iov_len)},
                      .size = size,
                      .page = claimed > 0 ? std::optional(pages_[i]) : std::nullopt,
-                     .ring_was_full = claimed == 0};
+                     .ring_was_full = into_ring_ && claimed == 0,
+                     .sender = io::Endpoint::of(reinterpret_cast<const sockaddr*>(&senders_[i]))};
     }
     for (std::size_t i = received; i < claimed; ++i) {
       producer_.release(pages_[i]);
@@ -118,6 +145,7 @@ class Batch {
       std::vector<std::byte>((into_ring_ ? 1 : kBatchPackets) * kDatagramBytes);
   std::array<Page, kBatchPackets> pages_{};
   std::array<iovec, kBatchPackets> vectors_{};
+  std::array<sockaddr_in6, kBatchPackets> senders_{};
   std::array<mmsghdr, kBatchPackets> messages_{};
   std::array<Packet, kBatchPackets> packets_{};
 };
@@ -132,10 +160,12 @@ class UdpInput final : public Socket {
     }
     enlarge_buffer();
     if (is_multicast(address->ai_addr)) {
-      throw Error(ErrorCode::unsupported,
-                  fmt::format("'udp://{}': multicast groups are not joined; have the instrument "
-                              "send to an address of this machine",
-                              name_));
+      join(*address);
+    } else if (!intake.options().multicast_interface.empty()) {
+      refuse(
+          "'udp://{}' is no multicast group, so it takes no interface; listen on the interface's "
+          "address",
+          name_);
     }
     if (bind(socket_.get(), address->ai_addr, address->ai_addrlen) != 0) {
       fail(ErrorCode::invalid_argument, "listen on");
@@ -191,6 +221,29 @@ class UdpInput final : public Socket {
     throw Error(code, fmt::format("cannot {} udp://{}: {}", verb, name_, cause));
   }
 
+  /// Other programs may listen to the same group and port. Binding to the group's address then
+  /// keeps other groups out.
+  void join(addrinfo& group) {
+    const bool six = group.ai_family == AF_INET6;
+    group_req request{};
+    request.gr_interface = interface_index(intake_.options().multicast_interface);
+    if (auto* address = reinterpret_cast<sockaddr_in6*>(group.ai_addr); six) {
+      // The group may name its interface itself, as in [ff02::1%eth0].
+      request.gr_interface =
+          request.gr_interface != 0 ? request.gr_interface : address->sin6_scope_id;
+      address->sin6_scope_id = request.gr_interface;
+    }
+    std::memcpy(&request.gr_group, group.ai_addr, group.ai_addrlen);
+    const int on = 1;
+    if (setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+        setsockopt(socket_.get(), six ? IPPROTO_IPV6 : IPPROTO_IP, MCAST_JOIN_GROUP, &request,
+                   sizeof request) != 0) {
+      refuse(
+          "cannot join the group udp://{}: {}; name the interface that receives it (--interface)",
+          name_, std::generic_category().message(errno));
+    }
+  }
+
   void enlarge_buffer() {
     const int asked = static_cast<int>(intake_.options().socket_buffer_bytes);
     // The first is for a process with CAP_NET_ADMIN. The second stops at net.core.rmem_max.
@@ -208,15 +261,10 @@ class UdpInput final : public Socket {
     sockaddr_storage storage{};
     auto* address = reinterpret_cast<sockaddr*>(&storage);
     socklen_t size = sizeof storage;
-    std::array<char, NI_MAXHOST> host{};
-    std::array<char, NI_MAXSERV> port{};
-    if (getsockname(socket_.get(), address, &size) != 0 ||
-        getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    if (getsockname(socket_.get(), address, &size) != 0) {
       fail(ErrorCode::system, "learn the port of");
     }
-    return storage.ss_family == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port.data())
-                                         : fmt::format("{}:{}", host.data(), port.data());
+    return to_string(io::Endpoint::of(address));
   }
 
   [[nodiscard]] bool readable(bool at_once) const {

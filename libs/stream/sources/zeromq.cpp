@@ -1,13 +1,10 @@
 // The input zmq+tcp://.
-#include <fmt/core.h>
-#include <zmq.h>
-
-#include <algorithm>
-#include <cerrno>
-#include <ringlane/error.hpp>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "stream/sources/input.hpp"
 #include "stream/support.hpp"
+#include "stream/zeromq_socket.hpp"
 
 namespace ringlane::stream::detail {
 namespace {
@@ -16,14 +13,15 @@ constexpr std::size_t kMessageBytes = std::size_t{1} << 20U;
 // What ZeroMQ holds for us before it pushes back, and so what a finishing input still takes.
 constexpr int kQueuedMessages = 1000;
 
-class Part {
+class MessagePart {
  public:
-  Part() { zmq_msg_init(&message_); }
-  Part(const Part&) = delete;
-  Part& operator=(const Part&) = delete;
-  ~Part() { zmq_msg_close(&message_); }
+  MessagePart() { zmq_msg_init(&message_); }
+  MessagePart(const MessagePart&) = delete;
+  MessagePart& operator=(const MessagePart&) = delete;
+  ~MessagePart() { zmq_msg_close(&message_); }
 
   bool receive(void* socket) { return zmq_msg_recv(&message_, socket, 0) >= 0; }
+  void share(MessagePart& other) { zmq_msg_copy(&message_, &other.message_); }
   [[nodiscard]] bool last() const { return zmq_msg_more(&message_) == 0; }
   std::span<const std::byte> bytes() {
     return {static_cast<const std::byte*>(zmq_msg_data(&message_)), zmq_msg_size(&message_)};
@@ -35,24 +33,20 @@ class Part {
 
 class ZeromqInput final : public Socket {
  public:
-  ZeromqInput(std::string address, Intake& intake) : address_(std::move(address)), intake_(intake) {
-    const std::size_t colon = address_.rfind(':');
-    if (colon == std::string::npos || parse_port(address_.substr(colon + 1)).value_or(0) == 0) {
-      refuse("'zmq+tcp://{}' names no port to connect to; write zmq+tcp://ADDRESS:PORT", address_);
+  ZeromqInput(const std::string& address, Intake& intake)
+      : intake_(intake), socket_(address, intake.options().subscribe ? ZMQ_SUB : ZMQ_PULL) {
+    const std::size_t colon = address.rfind(':');
+    if (colon == std::string::npos || io::parse_port(address.substr(colon + 1)).value_or(0) == 0) {
+      refuse("'{}' names no port to connect to; write zmq+tcp://ADDRESS:PORT", socket_.name());
     }
-    const std::optional<std::string>& prefix = intake.options().subscribe;
-    socket_.reset(zmq_socket(context_.get(), prefix ? ZMQ_SUB : ZMQ_PULL));
-    check(socket_ != nullptr);
-    set(ZMQ_LINGER, 0);
-    set(ZMQ_RCVTIMEO, kIdleMilliseconds);
-    set(ZMQ_RCVHWM, kQueuedMessages);
-    set(ZMQ_MAXMSGSIZE, std::int64_t{kMaxPageBytes});
-    set(ZMQ_IPV6, address_.starts_with('[') ? 1 : 0);
-    if (prefix) {
-      check(zmq_setsockopt(socket_.get(), ZMQ_SUBSCRIBE, prefix->data(), prefix->size()) == 0);
+    socket_.set(ZMQ_RCVTIMEO, kIdleMilliseconds);
+    socket_.set(ZMQ_RCVHWM, kQueuedMessages);
+    socket_.set(ZMQ_MAXMSGSIZE, std::int64_t{kMaxPageBytes});
+    if (const std::optional<std::string>& prefix = intake.options().subscribe) {
+      socket_.check(zmq_setsockopt(socket_.get(), ZMQ_SUBSCRIBE, prefix->data(), prefix->size()) ==
+                    0);
     }
-    const std::string endpoint = (colon == 0 ? "tcp://127.0.0.1" : "tcp://") + address_;
-    check(zmq_connect(socket_.get(), endpoint.c_str()) == 0);
+    socket_.check(zmq_connect(socket_.get(), socket_.endpoint().c_str()) == 0);
   }
 
   [[nodiscard]] std::size_t packet_bytes() const override { return kMessageBytes; }
@@ -65,7 +59,7 @@ class ZeromqInput final : public Socket {
       if (packet ? !intake_.take(input, {&*packet, 1}) : finishing) {
         return;
       }
-      if (!packet || !readable()) {
+      if (!packet || !socket_.ready_for(ZMQ_POLLIN)) {
         intake_.idle();
       }
       allowance -= finishing ? 1 : 0;
@@ -73,65 +67,85 @@ class ZeromqInput final : public Socket {
   }
 
  private:
-  void check(bool succeeded) const {
-    if (!succeeded) {
-      const int error = zmq_errno();
-      throw Error(error == EINVAL ? ErrorCode::invalid_argument : ErrorCode::system,
-                  fmt::format("'zmq+tcp://{}': {}", address_, zmq_strerror(error)));
-    }
-  }
-
-  template <class T>
-  void set(int option, T value) {
-    check(zmq_setsockopt(socket_.get(), option, &value, sizeof value) == 0);
-  }
-
-  [[nodiscard]] bool readable() const {
-    int events = 0;
-    std::size_t size = sizeof events;
-    zmq_getsockopt(socket_.get(), ZMQ_EVENTS, &events, &size);
-    return (events & ZMQ_POLLIN) != 0;
-  }
-
-  /// The parts of a message, which arrive together, are joined.
   std::optional<Packet> next() {
     if (!part_.receive(socket_.get())) {
-      check(zmq_errno() == EAGAIN || zmq_errno() == EINTR);
+      socket_.check(zmq_errno() == EAGAIN || zmq_errno() == EINTR);
       return std::nullopt;
     }
+    const std::optional<std::size_t> wanted = intake_.options().part;
+    const Packet packet = wanted == kAllParts && !part_.last() ? join_parts() : pick_part(wanted);
+    has_received_ = true;
+    return packet;
+  }
+
+  /// The parts of a message arrive together. Returns false after the last.
+  bool next_part() {
     if (part_.last()) {
-      return Packet{part_.bytes(), part_.bytes().size()};
+      return false;
     }
+    while (!part_.receive(socket_.get())) {
+      socket_.check(zmq_errno() == EINTR);
+    }
+    return true;
+  }
+
+  Packet join_parts() {
     const std::size_t limit_bytes = intake_.producer().shape().page_bytes + 2 * kMaxHeaderBytes;
     std::size_t size = 0;
     joined_.clear();
-    while (true) {
+    do {
       const std::span<const std::byte> bytes = part_.bytes();
       size += bytes.size();
       if (size <= limit_bytes) {
         joined_.insert(joined_.end(), bytes.begin(), bytes.end());
       }
-      if (part_.last()) {
-        return Packet{joined_, size};
-      }
-      while (!part_.receive(socket_.get())) {
-        check(zmq_errno() == EINTR);
-      }
-    }
+    } while (next_part());
+    return {joined_, size};
   }
 
-  static int end_context(void* context) {
-    while (zmq_ctx_term(context) != 0 && zmq_errno() == EINTR) {
+  Packet pick_part(std::optional<std::size_t> wanted) {
+    const std::size_t index = wanted == kAllParts ? 0 : wanted.value_or(0);
+    sizes_.clear();
+    do {
+      sizes_.push_back(part_.bytes().size());
+      if (sizes_.size() == index + 1) {
+        chosen_.share(part_);
+      }
+    } while (next_part());
+    if (!wanted && sizes_.size() > 1) {
+      const std::string trouble = fmt::format(
+          "'{}' sent a message of {} parts, of {} bytes; pick the part that holds the data, "
+          "counting from 0 (--part N), or have them joined (--part all)",
+          socket_.name(), sizes_.size(), list_sizes());
+      if (!has_received_) {
+        refuse("{}", trouble);
+      }
+      intake_.warnings().once("{}; until then such messages are malformed", trouble);
+      return {.fault = Drop::malformed};
     }
-    return 0;
+    if (index >= sizes_.size()) {
+      intake_.warnings().once(
+          "messages that have no part {} are filtered; the first had parts of {} bytes", index,
+          list_sizes());
+      return {.fault = Drop::filtered};
+    }
+    return {chosen_.bytes(), chosen_.bytes().size()};
   }
 
-  std::string address_;
+  [[nodiscard]] std::string list_sizes() const {
+    constexpr std::size_t kListed = 16;
+    return fmt::format("{}{}",
+                       fmt::join(std::span{sizes_}.first(std::min(kListed, sizes_.size())), ", "),
+                       sizes_.size() > kListed ? ", ..." : "");
+  }
+
   Intake& intake_;
-  std::unique_ptr<void, int (*)(void*)> context_{zmq_ctx_new(), end_context};
-  std::unique_ptr<void, int (*)(void*)> socket_{nullptr, zmq_close};
-  Part part_;
+  ZeromqSocket socket_;
+  MessagePart part_;
+  MessagePart chosen_;
+  std::vector<std::size_t> sizes_;  // Of the last message's parts.
   std::vector<std::byte> joined_;
+  bool has_received_ = false;
 };
 
 }  // namespace

@@ -59,13 +59,19 @@ class MarkerFollower {
  public:
   MarkerFollower(Facilities& device, cpu::Executor& executor, Shared<cl_mem> buffer,
                  const BusAddresses& addresses)
-      : addresses_(addresses), state_(std::make_shared<State>()) {
+      : state_(std::make_shared<State>()) {
     state_->context = device.context;
     state_->buffer = std::move(buffer);
     state_->queue = device.context->make_queue();
+    state_->loopback = make_external(*device.context, addresses, kBusPageBytes);
+    state_->loopback_queue = device.context->make_queue();
     state_->wait = find_function<WaitSignal>(*device.context, "clEnqueueWaitSignalAMD");
+    // The driver leaves in the marker what that memory held before, which would end the first
+    // waits.
+    write_marker(0);
+    check(api().clFinish(state_->loopback_queue.get()), "clear a marker");
     ended_ = state_->ended.get_future();
-    thread_ = start_thread("a board's marker", [state = state_, &device, &executor] {
+    thread_ = start_thread("board marker", [state = state_, &device, &executor] {
       follow(*state, device.fault, executor);
       state->ended.set_value();
     });
@@ -81,8 +87,8 @@ class MarkerFollower {
       state_->closing = true;
     }
     try {
-      end_the_wait();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is then abandoned.
+      write_marker(kLastValue);  // AMD's driver waits for at least a value, so this ends any wait.
+    } catch (const Error&) {     // NOLINT(bugprone-empty-catch): it is then abandoned.
     }
     ended_.wait_for(kPatience) == std::future_status::ready ? thread_.join() : thread_.detach();
   }
@@ -134,21 +140,16 @@ class MarkerFollower {
     }
   }
 
-  /// The GPU writes its own marker, as if it were a board's. AMD's driver waits for at least the
-  /// value, so the last one ends any wait.
-  void end_the_wait() const {
+  /// The GPU writes its own marker, as if it were a board's.
+  void write_marker(cl_uint value) const {
     constexpr std::string_view kAction = "write a marker";
-    const Context& context = *state_->context;
-    state_->loopback = make_external(context, addresses_, kBusPageBytes);
-    state_->loopback_queue = context.make_queue();
     cl_command_queue queue = state_->loopback_queue.get();
-    check(find_function<WriteSignal>(context, "clEnqueueWriteSignalAMD")(
-              queue, state_->loopback.get(), kLastValue, 0, 0, nullptr, nullptr),
+    check(find_function<WriteSignal>(*state_->context, "clEnqueueWriteSignalAMD")(
+              queue, state_->loopback.get(), value, 0, 0, nullptr, nullptr),
           kAction);
     check(api().clFlush(queue), kAction);
   }
 
-  BusAddresses addresses_;
   std::shared_ptr<State> state_;
   std::future<void> ended_;
   std::thread thread_;

@@ -111,6 +111,13 @@ void opencl() {
   assert(through_stage(device, device.compile_file("reverse.cl")) == 42);
 }
 
+void recording() {
+  const auto device = ringlane::Device::open();
+  namespace stream = ringlane::stream;
+#include "recording.1.cpp"
+  assert(night->outputs().front() == "night_000000.npy");
+}
+
 void sources() {
   std::ofstream packets("packets.raw");
   for (int index = 0; index < 128; ++index) {
@@ -180,6 +187,7 @@ int main(int count, char** words) {
                                                            {"cpu", cpu},
                                                            {"hsa", hsa},
                                                            {"opencl", opencl},
+                                                           {"recording", recording},
                                                            {"sources", sources},
                                                            {"streams", streams},
                                                            {"tasks", tasks}};

@@ -1,4 +1,5 @@
-add_executable(ringlane-sources ../../support/checks.cpp captures_test.cpp frames_test.cpp udp_test.cpp)
+add_executable(ringlane-sources ../../support/checks.cpp
+  acquisitions_test.cpp captures_test.cpp files_test.cpp frames_test.cpp udp_test.cpp)
 target_include_directories(ringlane-sources PRIVATE ../.. ${source_roots})
 target_link_libraries(ringlane-sources PRIVATE
   ringlane::ringlane ringlane_io fmt::fmt GTest::gtest_main)

@@ -7,7 +7,7 @@
 namespace ringlane::test::packets {
 namespace {
 
-using Captures = CaptureTest;
+using Captures = PacketTest;
 
 struct LinkCase {
   u64 number;
@@ -87,6 +87,19 @@ TEST_F(Captures, EveryFormatGivesTheSameDatagrams) {
   }
 }
 
+TEST_F(Captures, APcapngHasAnyMixOfLinksAndSections) {
+  std::vector<std::pair<u64, Bytes>> records{{105, "not a link that is read"}};
+  Packets sent;
+  for (const LinkCase& link : links_for(4)) {
+    sent.push_back(noise(sent.size(), 9));
+    records.emplace_back(link.number, link.header + ip_packets(4, sent.back()).front());
+  }
+  const Outcome got = play({pcapng(records, big) + pcapng(kRawIp, ip_packets(6, "last"))});
+  sent.emplace_back("last");
+  EXPECT_EQ(got.contents(), sent);
+  EXPECT_TRUE(mentions(got.warnings, {"skipped", "802.11"}));
+}
+
 TEST_F(Captures, OnlyUdpToThePortIsOffered) {
   const Bytes ethernet = links_for(4).front().header;
   Bytes tcp = ip_packets(4, "tcp").front();
@@ -133,8 +146,12 @@ TEST_F(Captures, OneThatIsCutOffGivesItsWholeRecordsAndAWarning) {
   const Packets whole{ip_packets(4, "one").front(), ip_packets(4, "two").front()};
   Packets all = whole;
   all.push_back(ip_packets(4, "three").front());
-  for (const auto& [start, file] : {std::pair(pcap(kRawIp, whole), pcap(kRawIp, all)),
-                                    std::pair(pcapng(kRawIp, whole), pcapng(kRawIp, all))}) {
+  constexpr std::size_t kLastBlockBytes = 68;
+  const Bytes next_generation = pcapng(kRawIp, all);
+  for (const auto& [start, file] :
+       {std::pair(pcap(kRawIp, whole), pcap(kRawIp, all)),
+        std::pair(next_generation.substr(0, next_generation.size() - kLastBlockBytes),
+                  next_generation)}) {
     EXPECT_EQ(play({start}).warnings, "");
     for (const std::size_t size : {start.size() + 1, start.size() + 16, file.size() - 1}) {
       const Outcome got = play({file.substr(0, size)});
@@ -161,7 +178,7 @@ TEST(Datagrams, SurviveMutation) {
     for (const LinkCase& link : links_for(version)) {
       const Packets records = records_for(version, link.header);
       std::mt19937_64 random(link.header.size() * version);
-      io::DatagramDecoder decoder(link.link);
+      io::DatagramDecoder decoder;
       const auto drain = [&] {
         while (const std::optional<io::Datagram> datagram = decoder.next()) {
           const std::vector<std::byte> copy(datagram->payload.begin(), datagram->payload.end());
@@ -175,7 +192,7 @@ TEST(Datagrams, SurviveMutation) {
           mutate(record, random, link.header.size() + 72);
         }
         const std::vector<char> exact(record.begin(), record.end());
-        decoder.add(std::as_bytes(std::span{exact}));
+        decoder.add(link.link, std::as_bytes(std::span{exact}));
         drain();
       }
       decoder.finish();

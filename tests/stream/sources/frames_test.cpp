@@ -57,7 +57,7 @@ TEST_F(Counters, CountTheValuesThatNeverCame) {
   }
 }
 
-class Frames : public CaptureTest {
+class Frames : public PacketTest {
  protected:
   /// Each frame's id and mask, in the order of delivery.
   using Seen = std::vector<std::pair<u64, u64>>;
@@ -113,9 +113,7 @@ TEST_F(Frames, PacketsOutOfOrderMakeWholeFrames) {
 }
 
 TEST_F(Frames, ARepeatedPacketIsADuplicateAndChangesNothing) {
-  Packets packets = script("1:011 1:23 2 1:2 2:3");
-  packets[2].back() ^= 2;
-  const Outcome got = play({capture_of(packets)}, {.frames = kFrames});
+  const Outcome got = assemble("1:011 1:23 2 1:2 2:3");
   EXPECT_EQ(seen(got), (Seen{{1, 0}, {2, 0}}));
   EXPECT_EQ(got.totals.dropped(Drop::duplicate), 3);
 }
@@ -155,17 +153,6 @@ TEST_F(Frames, ACorruptIdSpoilsNoOtherFrame) {
   EXPECT_EQ(seen(assemble("1 2:01 20000:1 2:23 3 4", 4)),
             (Seen{{1, 0}, {2, 0}, {3, 0}, {4, 0}, {20'000, 0b1101}}));
   EXPECT_EQ(seen(assemble("1 7:1 2:0 3:0 4 5 6 7", 4)).back(), (std::pair<u64, u64>{7, 0}));
-}
-
-TEST_F(Frames, AnInstrumentThatStartsAgainIsFollowed) {
-  std::string run;
-  for (int id = 1; id <= 100; ++id) {
-    run += std::to_string(id) + ' ';
-  }
-  const Outcome got = assemble(run + run);
-  EXPECT_EQ(seen(got).back(), (std::pair<u64, u64>{100, 0}));
-  EXPECT_GT(got.totals.pages, 130);
-  EXPECT_TRUE(mentions(got.warnings, {"restarted"}));
 }
 
 TEST_F(Frames, UnorderedOnesDoNotWait) {

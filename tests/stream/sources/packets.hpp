@@ -80,18 +80,33 @@ inline Bytes pcap(u64 link, const Packets& records, Bytes (*number)(u64, std::si
   return file;
 }
 
-inline Bytes pcapng(u64 link, const Packets& records) {
-  const auto block = [](u64 type, Bytes body) {
+/// A section in which each record has an interface of its own, on the link that is paired with it.
+inline Bytes pcapng(const std::vector<std::pair<u64, Bytes>>& records,
+                    Bytes (*number)(u64, std::size_t) = little) {
+  const auto block = [&](u64 type, Bytes body) {
     body.resize((body.size() + 3) / 4 * 4);
-    const Bytes size = little(12 + body.size(), 4);
-    return little(type, 4) + size + body + size;
+    const Bytes size = number(12 + body.size(), 4);
+    return number(type, 4) + size + body + size;
   };
-  Bytes file = block(0x0A0D0D0A, little(0x1A2B3C4D, 4) + little(1, 4) + little(~u64{0}, 8)) +
-               block(1, little(link, 4) + little(262'144, 4));
-  for (const Bytes& record : records) {
-    file += block(6, Bytes(12, 0) + little(record.size(), 4) + little(record.size(), 4) + record);
+  Bytes file =
+      block(0x0A0D0D0A, number(0x1A2B3C4D, 4) + number(1, 2) + number(0, 2) + number(~u64{0}, 8));
+  for (std::size_t index = 0; index < records.size(); ++index) {
+    file += block(1, number(records[index].first, 2) + number(0, 2) + number(65'535 + index, 4));
+  }
+  for (u64 index = 0; const auto& [link, record] : records) {
+    file += block(6, number(index++, 4) + Bytes(8, 0) + number(record.size(), 4) +
+                         number(record.size(), 4) + record);
   }
   return file;
+}
+
+inline Bytes pcapng(u64 link, const Packets& records) {
+  std::vector<std::pair<u64, Bytes>> linked;
+  linked.reserve(records.size());
+  for (const Bytes& record : records) {
+    linked.emplace_back(link, record);
+  }
+  return pcapng(linked);
 }
 
 inline Bytes capture_of(const Packets& payloads) {
@@ -124,6 +139,7 @@ struct Delivered {
   u64 missing = 0;  ///< The mask's first word.
   Bytes header{};
   Bytes bytes{};
+  u64 acquisition = 0;
 };
 
 struct Outcome {
@@ -207,7 +223,8 @@ class PacketTest : public testing::Test {
     EXPECT_EQ(text(result.out), little(sum, sizeof sum));
     outcome_.pages.push_back({result.sequence, result.info.frame_id,
                               result.info.missing.empty() ? 0 : result.info.missing[0],
-                              text(result.info.header), text(result.page)});
+                              text(result.info.header), text(result.page),
+                              result.info.acquisition});
   }
 
   Outcome outcome_;
@@ -217,15 +234,6 @@ class PacketTest : public testing::Test {
   Scratch scratch;
   std::shared_ptr<stream::PacketSource> source;
   std::optional<stream::Pipeline> pipeline;
-};
-
-class CaptureTest : public PacketTest {
- protected:
-  void SetUp() override {
-    if (throws([&] { open({"pcap:/dev/null"}, {}); }, ErrorCode::unsupported, {"libpcap-dev"})) {
-      GTEST_SKIP() << "this build has no libpcap";
-    }
-  }
 };
 
 }  // namespace ringlane::test::packets

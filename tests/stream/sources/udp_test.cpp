@@ -2,6 +2,7 @@
 #include <netdb.h>
 
 #include <atomic>
+#include <fstream>
 
 #include "stream/sources/packets.hpp"
 #include "stream/system.hpp"
@@ -20,7 +21,8 @@ class Udp : public PacketTest {
     open(inputs, std::move(options));
   }
 
-  void send(const Packets& datagrams, std::size_t input = 0) const {
+  /// Always from the same port.
+  void send(const Packets& datagrams, std::size_t input = 0) {
     const std::string address = source->inputs().at(input).listening;
     const std::size_t colon = address.rfind(':');
     addrinfo hints{};
@@ -30,7 +32,9 @@ class Udp : public PacketTest {
     ASSERT_EQ(getaddrinfo(address.starts_with('[') ? "::1" : "127.0.0.1", &address[colon + 1],
                           &hints, &to),
               0);
-    const stream::detail::OwnedDescriptor sender(socket(to->ai_family, SOCK_DGRAM, 0));
+    if (!sender) {
+      sender = stream::detail::OwnedDescriptor(socket(to->ai_family, SOCK_DGRAM, 0));
+    }
     for (const Bytes& datagram : datagrams) {
       EXPECT_EQ(
           sendto(sender.get(), datagram.data(), datagram.size(), 0, to->ai_addr, to->ai_addrlen),
@@ -45,6 +49,8 @@ class Udp : public PacketTest {
     finishing_ = true;
     return finish();
   }
+
+  stream::detail::OwnedDescriptor sender;
 
  private:
   std::atomic<bool> finishing_ = false;
@@ -139,6 +145,79 @@ TEST_F(Udp, AnIncompleteFrameIsDeliveredAfterItsTimeout) {
   const Outcome got = finish_after(4);
   EXPECT_EQ(got.pages.at(0).missing, 0b0100);
   EXPECT_EQ(got.totals.dropped(Drop::late), 1);
+}
+
+TEST_F(Udp, ASenderThatStartsAgainOnAnotherPortBeginsAnAcquisition) {
+  listen({.frames = kFrames});
+  send({packet(1, 0), packet(1, 1)});
+  const stream::detail::OwnedDescriptor first = std::move(sender);
+  send({packet(1, 2), packet(1, 3)});
+  start();
+  const Outcome got = finish_after(4);
+  EXPECT_EQ(got.totals.incomplete_pages, 2);
+  EXPECT_TRUE(mentions(got.warnings, {"from both 127.0.0.1:", "and 127.0.0.1:"}));
+}
+
+TEST_F(Udp, TheSameFrameAfterAPauseIsANewAcquisition) {
+  const Packets frame{packet(1, 0), packet(1, 1), packet(1, 2), packet(1, 3)};
+  listen({.frames = kFrames});
+  start();
+  // A busy machine may miss a pause, so the frame comes until one was seen.
+  for (int tries = 0; tries < 20 && so_far().pages < 2; ++tries) {
+    send(frame);
+    std::this_thread::sleep_for(tries % 2 == 0 ? 1200ms : 100ms);
+  }
+  EXPECT_EQ(finish_after(so_far().offered).pages.at(1).acquisition, 1);
+}
+
+TEST_F(Udp, AHeaderGoesBesideItsPage) {
+  listen({.page_bytes = 4, .header_bytes = 2});
+  start();
+  send({"#1abcd", "#", "#2abcde"});
+  const Outcome got = finish_after(3);
+  EXPECT_EQ(got.contents(), Packets{"abcd"});
+  EXPECT_EQ(got.pages.at(0).header, "#1");
+  EXPECT_EQ(got.totals.dropped(Drop::malformed), 1);
+  EXPECT_EQ(got.totals.dropped(Drop::too_large), 1);
+}
+
+/// How many have joined a group on loopback. Both of the kernel's tables give the interface, the
+/// group in hexadecimal, and then that number.
+int members_on_loopback(const char* table, const std::string& group) {
+  std::ifstream file(table);
+  bool on_loopback = false;
+  for (std::string word, before; file >> word; before = word) {
+    on_loopback = word == "lo" || (on_loopback && (word != ":" || before == "lo"));
+    if (int members = 0; on_loopback && word == group && file >> members) {
+      return members;
+    }
+  }
+  return 0;
+}
+
+/// Nothing is sent: the kernel reports neither the group of all hosts, nor one that is local to an
+/// interface.
+TEST_F(Udp, JoinsAMulticastGroupOnTheInterfaceNamedAndLeavesIt) {
+  const auto members = [] { return members_on_loopback("/proc/net/igmp", "010000E0"); };
+  const int before = members();
+  if (before == 0) {
+    GTEST_SKIP() << "this kernel does not list its multicast groups";
+  }
+  listen({.multicast_interface = "lo"}, {"udp://224.0.0.1:0"});
+  EXPECT_EQ(members(), before + 1);
+  auto beside = stream::open_packets({"udp://" + source->inputs().front().listening},
+                                     {.multicast_interface = "127.0.0.1"});
+  EXPECT_EQ(members(), before + 2);
+  beside.reset();
+  source.reset();
+  EXPECT_EQ(members(), before);
+  EXPECT_REFUSED(listen({.multicast_interface = "absent0"}, {"udp://224.0.0.1:0"}), "absent0");
+  EXPECT_REFUSED(listen({.multicast_interface = "lo"}), "no multicast group");
+
+  if (members_on_loopback("/proc/net/igmp6", "ff010000000000000000000000000001") != 0) {
+    listen({.multicast_interface = "lo"}, {"udp://[ff01::7148]:0"});
+    EXPECT_GE(members_on_loopback("/proc/net/igmp6", "ff010000000000000000000000007148"), 1);
+  }
 }
 
 TEST_F(Udp, BadAddressesAreRefused) {

@@ -6,7 +6,6 @@ add_executable(ringlane_mpi_cli
   share_output.cpp
   stream.cpp
   stream_flags.cpp
-  stream_recorder.cpp
   stream_report.cpp)
 set_target_properties(ringlane_mpi_cli PROPERTIES OUTPUT_NAME ringlane-mpi)
 target_link_libraries(ringlane_mpi_cli PRIVATE ringlane_commands ringlane::mpi)

@@ -1,12 +1,15 @@
 // `ringlane stream --mpi`: each rank takes the steps of one process, and they agree after each.
 #include "cli/mpi/stream.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <exception>
 #include <thread>
+#include <utility>
 
 #include "base/thread.hpp"
 #include "cli/mpi/commands.hpp"
@@ -31,9 +34,13 @@ class MpiStreamCommand final : public Command {
     start(session);
     std::optional<Error> failure;
     try {
+      if (joined_) {
+        joined_->check_rows();
+      }
+      announce();
       watch([this] { return run_.poll(); });
     } catch (const mpi::SharedError& error) {
-      if (!keep_what_is_done()) {
+      if (!end_after_failure()) {
         throw;
       }
       failure = error;
@@ -41,33 +48,33 @@ class MpiStreamCommand final : public Command {
     check_same_files();
     StreamReport report = merge_reports(job_, run_.report(), division_);
     report.failure = failure;
-    report.outputs = write_outputs(!failure);
+    write_outputs(report);
     return summarise(report);
   }
 
  private:
   void start(Session& session) {
     division_ = divide_options(job_, run_.given());
-    RecordPaths paths;
-    with_one_voice([&] { paths = run_.read_flags(); });
+    OutputRequest request;
+    with_one_voice([&] { request = run_.read_flags(); });
     check_apart(job_, run_.stages().output_paths());
-    if (division_.joins_output) {
-      joined_.emplace(job_, paths, division_);
+    if (division_.joins_output && request.records()) {
+      sinks_ = {
+          joined_.emplace(job_, request.file, request.options, !division_.shares_files).sink()};
     }
     const stream::Share share = division_.shares_files ? mpi::share_of(job_) : stream::Share{};
-    patiently([this, paths, share] {
+    patiently([this, request, share] {
       if (!joined_) {
-        own_.emplace(paths);
+        sinks_ = request.open();
       }
       run_.open(share);
     });
-    with_one_voice(
-        [&] { run_.build(session, joined_ ? static_cast<Recorder&>(*joined_) : *own_); });
-    if (joined_) {
-      joined_->check_rows();
-    }
-    job_.together([this] { run_.start(); });
-    for (const std::string& lines : from_all(job_, run_.inputs().announcement())) {
+    with_one_voice([&] { run_.build(session); });
+    job_.together([this] { run_.start(sinks_, fmt::format("rank {}, ", job_.rank())); });
+  }
+
+  void announce() const {
+    for (const std::string& lines : from_all(job_, run_.announcement())) {
       std::fputs(job_.rank() == 0 ? lines.c_str() : "", stderr);
     }
   }
@@ -91,7 +98,7 @@ class MpiStreamCommand final : public Command {
 
   /// For a step that may wait for a pipe or a producer. Another rank's failure leaves it waiting.
   void patiently(std::function<void()> step) {
-    start_thread("opening the stream", [this, step = std::move(step)] {
+    start_thread("open stream", [this, step = std::move(step)] {
       try {
         step();
       } catch (...) {
@@ -109,20 +116,20 @@ class MpiStreamCommand final : public Command {
     });
   }
 
-  /// After a failure. All ranks keep their pages, or none does.
-  bool keep_what_is_done() {
-    if (std::ranges::max(from_all(job_, int{run_.worth_keeping()})) == 0) {
-      return false;
+  /// Returns whether the ranks keep their pages. All do, or none does.
+  bool end_after_failure() {
+    const bool keeps = std::ranges::max(from_all(job_, int{run_.worth_keeping()})) == 1;
+    if (keeps) {
+      request_end();
     }
-    request_end();
     const auto deadline = std::chrono::steady_clock::now() + kDrainPatience;
     try {
-      while (!run_.poll() && std::chrono::steady_clock::now() < deadline) {
+      while (keeps && !run_.poll() && std::chrono::steady_clock::now() < deadline) {
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one told.
     }
-    const bool intact = std::ranges::min(from_all(job_, int{run_.cut_short()})) == 1;
-    return intact && mpi::totals(job_, run_.report().totals).pages != 0;
+    run_.cut_short();
+    return keeps;
   }
 
   void check_same_files() const {
@@ -140,32 +147,40 @@ class MpiStreamCommand final : public Command {
     });
   }
 
-  /// Returns all ranks' paths.
-  std::vector<std::string> write_outputs(bool arrays) {
-    std::vector<std::string> all = joined_ ? joined_->commit() : std::vector<std::string>{};
-    std::vector<std::string> own;
-    job_.together([&] {
-      own = own_ ? own_->commit() : own;
-      if (arrays) {
-        std::ranges::copy(run_.stages().save(), std::back_inserter(own));
+  /// If joining fails, the parts of a live recording stay, and are listed instead.
+  void write_outputs(StreamReport& report) {
+    std::vector<std::string> own = std::exchange(report.outputs, {});
+    try {
+      if (joined_) {
+        report.outputs = joined_->commit();
+        own.clear();
       }
-    });
+      job_.together([&] {
+        if (!report.failure) {
+          std::ranges::copy(run_.stages().save(), std::back_inserter(own));
+        }
+      });
+    } catch (const mpi::SharedError& error) {
+      if (std::ranges::max(from_all(job_, int{run_.worth_keeping()})) == 0) {
+        throw;
+      }
+      report.failure = report.failure.value_or(error);
+    }
     std::string names;
     for (const std::string& path : own) {
       names += path + '\0';
     }
     for (const std::string& its : from_all(job_, names)) {
-      for (std::size_t at = 0; at < its.size(); at += all.back().size() + 1) {
-        all.emplace_back(&its[at]);
+      for (std::size_t at = 0; at < its.size(); at += report.outputs.back().size() + 1) {
+        report.outputs.emplace_back(&its[at]);
       }
     }
-    return all;
   }
 
   const mpi::Job& job_;
   Division division_;
-  std::optional<JoinedRecorder> joined_;
-  std::optional<FileRecorder> own_;
+  std::optional<mpi::JoinedRecorder> joined_;
+  Sinks sinks_;
   StreamRun run_;
 
   // The thread of patiently() writes both. The release pairs with its caller's acquire.

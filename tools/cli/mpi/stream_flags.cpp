@@ -22,15 +22,16 @@ bool is_recording(const std::string& source) {
 }
 
 /// Port P becomes P + rank. Port 0 stays, and so does an address that opening will refuse.
-std::string with_own_port(const std::string& source, const mpi::Job& job) {
+std::string with_own_port(const Given& option, const mpi::Job& job) {
+  const std::string& source = option.value;
   const std::size_t start = source.find_last_of(":/") + 1;
   const std::string digits = source.substr(start);
   if (digits.empty() || digits.find_first_not_of("0123456789") != std::string::npos) {
     return source;
   }
-  const std::uint64_t port = parse_unsigned("--source " + source, digits, 0, UINT16_MAX);
+  const std::uint64_t port = parse_unsigned(option.name + " " + source, digits, 0, UINT16_MAX);
   if (port != 0 && port + job.size() - 1 > UINT16_MAX) {
-    refuse("--source " + source,
+    refuse(option.name + " " + source,
            fmt::format("{} ranks need a port each, and they go up to 65535", job.size()));
   }
   return source.substr(0, start) + std::to_string(port == 0 ? 0 : port + job.rank());
@@ -42,7 +43,7 @@ bool is_exclusive(const Given& given) {
     return given.name == name && has_scheme(given.value, scheme);
   };
   return is("--source", "shm:") || is("--source", "pci:") || is("--reply", "word:") ||
-         given.name == "--ring-file";
+         is("--out", "shm:") || given.name == "--ring-file";
 }
 
 }  // namespace
@@ -68,14 +69,18 @@ Division divide_options(const mpi::Job& job, std::vector<Given>& given) {
                "the ranks of a machine need one each: put {rank} in the name");
       }
       option.value = for_rank(option.value, job);
-      if (option.name == "--out" || option.name == "--index") {
+      if (option.name == "--out" && stream::is_forwarder(option.value)) {
+        option.value = !own && is_socket(option.value) ? with_own_port(option, job) : option.value;
+        ++outputs;
+        ++own_outputs;
+      } else if (option.name == "--out" || option.name == "--index") {
         ++outputs;
         own_outputs += own ? 1 : 0;
       } else if (option.name == "--source") {
         ++sources;
         shared_sources += !own && is_recording(option.value) ? 1 : 0;
         if (!own && is_socket(option.value)) {
-          option.value = with_own_port(option.value, job);
+          option.value = with_own_port(option, job);
         }
       }
     }
@@ -85,7 +90,8 @@ Division divide_options(const mpi::Job& job, std::vector<Given>& given) {
              "name, or leave out the other sources");
     }
     if (own_outputs != 0 && own_outputs != outputs) {
-      refuse("--index", "put {rank} in its name and in that of --out, or in neither");
+      refuse("--index",
+             "put {rank} in its name if, and only if, each rank has an --out of its own");
     }
   });
   return {.shares_files = shared_sources != 0, .joins_output = own_outputs == 0};

@@ -16,24 +16,24 @@ class StreamCommand final : public Command {
   Usage usage() override { return run_.usage(); }
 
   Result run(Session& session) override {
-    recorder_.emplace(run_.read_flags());
+    const Sinks sinks = run_.read_flags().open();
     run_.open();
-    run_.build(session, *recorder_);
-    run_.start();
-    std::fputs(run_.inputs().announcement().c_str(), stderr);
+    run_.build(session);
+    run_.start(sinks);
+    std::fputs(run_.announcement().c_str(), stderr);
     std::optional<Error> failure;
     try {
       while (!run_.poll()) {
       }
     } catch (const Error& error) {
-      if (!run_.worth_keeping() || !run_.cut_short() || run_.report().totals.pages == 0) {
+      run_.cut_short();
+      if (!run_.worth_keeping()) {
         throw;
       }
       failure = error;
     }
     StreamReport report = run_.report();
     report.failure = failure;
-    report.outputs = recorder_->commit();
     if (!failure) {
       std::ranges::copy(run_.stages().save(), std::back_inserter(report.outputs));
     }
@@ -41,7 +41,6 @@ class StreamCommand final : public Command {
   }
 
  private:
-  std::optional<FileRecorder> recorder_;
   StreamRun run_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -43,13 +44,16 @@ std::optional<stream::Field> read_field(Flags& flags, std::string_view name) {
   }
 }
 
-std::array<std::string_view, 2> split_assignment(std::string_view option, std::string_view text,
-                                                 std::string_view form) {
-  const std::vector<std::string_view> sides = split(text, "=");
-  if (sides.size() != 2) {
-    refuse(option, fmt::format("'{}' is not {}", text, form));
+/// Calls `read` with each value of the option, and names the option in what it throws.
+void for_each_value(Flags& flags, std::string_view name,
+                    const std::function<void(const std::string&)>& read) {
+  for (const std::string& text : flags.all(name)) {
+    try {
+      read(text);
+    } catch (const Error& error) {
+      refuse(name, error.what());
+    }
   }
-  return {sides[0], sides[1]};
 }
 
 }  // namespace
@@ -62,7 +66,6 @@ StreamInputs::StreamInputs(Flags& flags, bool jungfrau) : names_(flags.all("--so
   for (const std::string& name : names_) {
     check_scheme(name, names_.size() == 1);
   }
-  live_ = any("udp://") || any("zmq+tcp://") || any("shm:") || any("pci:");
   const bool board = any("pci:") || is_emulator(names_.front());
   whole_frames_ = jungfrau && (flags.has("--whole-frames") || board || any("shm:"));
   if (any("shm:")) {
@@ -87,17 +90,44 @@ void StreamInputs::read_packet_flags(Flags& flags, bool jungfrau) {
   options.counter = read_field(flags, "--counter");
   options.end_on_empty = flags.has("--end-on-empty");
   options.on_warning = warn;
+  if (options.counter) {
+    options.counter_step = flags.number("--counter-step", 1).value_or(1);
+  } else if (flags.has("--counter-step")) {
+    refuse("--counter-step", "it needs --counter");
+  }
+  if (any("file:")) {
+    options.skip_bytes = flags.number("--skip-bytes");
+  }
+  read_socket_flags(flags);
+  if (!whole_frames_ && (jungfrau || flags.has("--frame-id"))) {
+    read_frame_flags(flags, jungfrau);
+    return;
+  }
+  options.whole_pages = whole_frames_;
+  options.header_bytes = flags.number("--header-bytes", 0, stream::kMaxHeaderBytes).value_or(0);
+  if (options.header_bytes != 0 && options.page_bytes == 0 && any("file:")) {
+    refuse("--header-bytes",
+           "give the size of the frame that follows each header as --page-bytes, or assemble "
+           "packets with --frame-id");
+  }
+}
+
+void StreamInputs::read_socket_flags(Flags& flags) {
+  stream::PacketOptions& options = packet_options_;
+  if (any("udp://") || any("pcap:")) {
+    options.senders = flags.all("--sender");
+  }
   if (any("udp://")) {
     options.socket_buffer_bytes =
         flags.number("--socket-buffer", 1).value_or(options.socket_buffer_bytes);
     options.udp_threads = flags.number("--udp-threads", 1, UINT16_MAX).value_or(1);
     options.busy_poll = flags.has("--busy-poll");
+    options.multicast_interface = flags.text("--interface").value_or("");
   }
   if (any("zmq+tcp://")) {
     options.subscribe = flags.text("--subscribe");
-  }
-  if (!whole_frames_ && (jungfrau || flags.has("--frame-id"))) {
-    read_frame_flags(flags, jungfrau);
+    options.part =
+        flags.text("--part") == "all" ? stream::kAllParts : flags.number("--part", 0, UINT32_MAX);
   }
 }
 
@@ -116,7 +146,9 @@ void StreamInputs::read_frame_flags(Flags& flags, bool jungfrau) {
   layout.footer_bytes = flags.number("--footer-bytes", 0, stream::kMaxHeaderBytes).value_or(0);
   layout.first_index = flags.number("--first-index").value_or(0);
   layout.index_step = flags.number("--index-step", 1).value_or(1);
+  layout.id_step = flags.number("--id-step", 1).value_or(1);
   layout.split = flags.has("--split-frames");
+  layout.mix_senders = flags.has("--mix-senders");
   layout.timeout = flags.time("--frame-timeout").value_or(layout.timeout);
   layout.in_order = !flags.has("--unordered");
 
@@ -151,16 +183,18 @@ void StreamInputs::read_board_flags(Flags& flags, bool jungfrau) {
   board.page_bytes = flags.number("--page-bytes", 1, stream::kMaxPageBytes)
                          .value_or(jungfrau ? kJungfrauFrameBytes : board.page_bytes);
   board.packet_bytes = flags.number("--packet-bytes", 1, stream::kMaxPageBytes).value_or(0);
-  for (const std::string& text : flags.all("--register")) {
-    const auto [name, offset] = split_assignment("--register", text, "NAME=OFFSET");
-    board.registers.named(name) = parse_unsigned("--register", offset);
-  }
-  for (const std::string& text : flags.all("--startup")) {
-    const auto [offset, value] = split_assignment("--startup", text, "OFFSET=VALUE");
-    board.startup.push_back(
-        {parse_unsigned("--startup", offset),
-         static_cast<std::uint32_t>(parse_unsigned("--startup", value, 0, UINT32_MAX))});
-  }
+  for_each_value(flags, "--register",
+                 [&](const std::string& text) { board.registers.assign(text); });
+  for_each_value(flags, "--startup", [&](const std::string& text) {
+    board.startup.push_back(stream::RegisterWrite::parse(text));
+  });
+  for_each_value(flags, "--shutdown", [&](const std::string& text) {
+    board.shutdown.push_back(stream::RegisterWrite::parse(text));
+  });
+  board.address_flag = static_cast<std::uint32_t>(
+      flags.number("--address-flag", 0, UINT32_MAX).value_or(board.address_flag));
+  board.reset_pause = flags.time("--reset-pause").value_or(board.reset_pause);
+  board.write_pause = flags.time("--write-pause").value_or(board.write_pause);
   board.memory_path = flags.text("--ring-file").value_or("");
   const std::optional<std::uint64_t> address = flags.number("--bus-address", 1);
   board.bar_address = flags.number("--bar-address", 1).value_or(0);
@@ -181,7 +215,8 @@ std::vector<std::string> StreamInputs::paths() const {
     if (has_scheme(name, "file:") || has_scheme(name, "pcap:") || has_scheme(name, "pci:")) {
       const std::string path = without_scheme(name);
       paths.push_back(path == "-" ? "/dev/stdin" : path);
-      if (has_scheme(name, "pcap:")) {
+      if (!has_scheme(name, "pci:") &&
+          access(path.c_str(), F_OK) != 0) {  // It has a port or a dataset.
         paths.push_back(path.substr(0, path.rfind(':')));
       }
     }
@@ -201,27 +236,6 @@ const std::shared_ptr<stream::Source>& StreamInputs::open(std::function<bool()> 
     source_ = packets_ = stream::open_packets(names_, packet_options_);
   }
   return source_;
-}
-
-PageLayout StreamInputs::layout() const {
-  PageLayout layout{.bytes = source_->shape().page_bytes};
-  if (assembles_frames()) {
-    return layout;
-  }
-  layout.bytes = std::min(layout.bytes, packet_options_.only_bytes.value_or(layout.bytes));
-  const std::vector<stream::InputReport> inputs = reports();
-  const stream::InputReport& first = inputs.front();
-  const std::optional<io::DType> dtype = io::parse_dtype(first.dtype);
-  const auto alike = [&](const stream::InputReport& input) {
-    return input.dtype == first.dtype && input.step_shape == first.step_shape;
-  };
-  if (dtype && layout.bytes % dtype->size_bytes == 0 && std::ranges::all_of(inputs, alike)) {
-    layout.dtype = dtype;
-    if (size_of(*dtype, first.step_shape) == layout.bytes) {
-      layout.shape = first.step_shape;
-    }
-  }
-  return layout;
 }
 
 std::vector<stream::InputReport> StreamInputs::reports() const {

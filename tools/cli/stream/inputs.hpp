@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "cli/stream/flags.hpp"
-#include "cli/stream/layout.hpp"
 
 namespace ringlane::cli {
 
@@ -27,9 +26,6 @@ class StreamInputs {
 
   [[nodiscard]] bool shared_memory() const { return shm_name_.has_value(); }
 
-  /// Whether what it gives cannot be had again.
-  [[nodiscard]] bool live() const { return live_; }
-
   /// Whether pages are frames.
   [[nodiscard]] bool framed() const { return packet_options_.frames || whole_frames_; }
 
@@ -41,8 +37,7 @@ class StreamInputs {
 
   // These follow open().
 
-  [[nodiscard]] PageLayout layout() const;
-  [[nodiscard]] bool assembles_frames() const { return packets_ && packets_->assembles_frames(); }
+  [[nodiscard]] const stream::Source& source() const { return *source_; }
   [[nodiscard]] std::vector<stream::InputReport> reports() const;
   [[nodiscard]] std::uint64_t shared_packets() const {
     return packets_ ? packets_->shared_packets() : 0;
@@ -54,11 +49,11 @@ class StreamInputs {
  private:
   [[nodiscard]] bool any(std::string_view scheme) const;
   void read_packet_flags(Flags& flags, bool jungfrau);
+  void read_socket_flags(Flags& flags);
   void read_frame_flags(Flags& flags, bool jungfrau);
   void read_board_flags(Flags& flags, bool jungfrau);
 
   std::vector<std::string> names_;
-  bool live_ = false;
   bool whole_frames_ = false;
   stream::PacketOptions packet_options_;
   std::optional<stream::BoardOptions> board_;

@@ -31,8 +31,9 @@ std::string format_drops(const stream::Statistics& totals) {
 }
 
 std::string format_percentiles(const stream::Histogram& times) {
-  return fmt::format("p50 {}, p99 {}, p99.99 {}, max {}", format_duration(times.percentile(50)),
-                     format_duration(times.percentile(99)),
+  return fmt::format("p50 {}, p99 {}, p99.9 {}, p99.99 {}, max {}",
+                     format_duration(times.percentile(50)), format_duration(times.percentile(99)),
+                     format_duration(times.percentile(99.9)),
                      format_duration(times.percentile(99.99)), format_duration(times.max()));
 }
 
@@ -40,6 +41,7 @@ Json percentiles_as_json(const stream::Histogram& times) {
   const auto us = [](std::chrono::duration<double, std::micro> time) { return time.count(); };
   return Json::object({{"p50", us(times.percentile(50))},
                        {"p99", us(times.percentile(99))},
+                       {"p99_9", us(times.percentile(99.9))},
                        {"p99_99", us(times.percentile(99.99))},
                        {"max", us(times.max())}});
 }
@@ -103,6 +105,10 @@ class Summary {
     add_count("offered", totals.offered);
     add_count("completed", totals.completed);
     add("dropped", Json::object(drops), "dropped", format_drops(totals));
+    if (totals.uncounted_losses) {
+      add("uncounted_losses", true, "lost",
+          "unknown: a board does not count the pages that it loses");
+    }
     add_count("missing", totals.missing);
     members_.emplace_back("pages", totals.pages);
     if (framed) {

@@ -1,9 +1,12 @@
 #include "cli/stream/run.hpp"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <iterator>
 #include <utility>
 
@@ -17,22 +20,23 @@ namespace ringlane::cli {
 namespace {
 
 constexpr const char* kStreamHelp = R"(Sources, which may be repeated:
-  file:PATH               raw bytes or .npy; - is standard input
+  file:PATH[:DATASET]     raw bytes, .npy or HDF5; - is standard input
   pcap:PATH[:PORT]        the UDP datagrams of a pcap or pcapng capture
-  udp://[ADDRESS]:PORT    listens, on loopback by default; port 0 picks a free one
+  udp://[ADDRESS]:PORT    listens, on loopback by default, or joins a multicast group; port 0 is any
   zmq+tcp://ADDRESS:PORT  connects to a ZeroMQ socket
 or one of:
   shm:NAME                a ring that another process fills
   emulator                a DMA engine that fills pages with a counter
   pci:PATH                a DMA engine behind a mapped BAR
 
-A FIELD is OFFSET:BYTES[:be][:0xMASK]. A TIME is seconds, or such as 50us or 2ms.
+A FIELD is OFFSET:BYTES[:be][:0xMASK], or two of those as HIGH,LOW.
+A TIME is seconds, or such as 50us or 2ms.
 Ctrl-C drains the ring and closes the output. SIGUSR1 reads the stages' constants again.)";
 
 // How soon signals and --duration are acted on.
 constexpr std::chrono::milliseconds kWatchInterval{20};
-// Longer than a busy disk takes over one page.
-constexpr std::chrono::seconds kWritePatience{10};
+// Longer than a busy disk takes to close a recording.
+constexpr std::chrono::seconds kClosePatience{10};
 
 /// "2,4-6".
 std::vector<unsigned> parse_cores(std::string_view text) {
@@ -56,9 +60,8 @@ stream::Options read_pipeline_flags(Flags& flags, bool own_ring) {
   if (const auto memory = flags.choice("--ring-memory", {"host", "device"})) {
     options.memory = *memory == 0 ? Memory::host : Memory::device;
   }
-  if (flags.choice("--overflow", {"block", "drop"}) == 1) {
-    options.overflow = stream::Overflow::drop;
-  }
+  options.overflow = static_cast<stream::Overflow>(
+      flags.choice("--overflow", {"block", "drop", "newest"}).value_or(0));
   options.count = flags.number("--count").value_or(options.count);
   options.in_order = !flags.has("--unordered");
   if (const Timeout deadline = flags.time("--deadline").value_or(kForever); deadline != kForever) {
@@ -90,7 +93,7 @@ Usage StreamRun::usage() {
           .over_mpi = true};
 }
 
-RecordPaths StreamRun::read_flags() {
+OutputRequest StreamRun::read_flags() {
   Flags flags(given_);
   stages_.emplace(flags);
   inputs_.emplace(flags, stages_->starts_with_jungfrau());
@@ -100,12 +103,18 @@ RecordPaths StreamRun::read_flags() {
       .dedicated = flags.has("--dedicated")};
   duration_ = flags.time("--duration").value_or(kForever);
   timeout_ = flags.time("--timeout").value_or(kDefaultTimeout);
-  replies_.emplace(flags);
+  line_period_ = flags.time("--stats-every").value_or(std::chrono::seconds(1));
+  reply_targets_ = flags.all("--reply");
   std::vector<std::string> used = inputs_->paths();
   std::ranges::copy(stages_->paths(), std::back_inserter(used));
-  RecordPaths paths = RecordPaths::read(flags, std::move(used));
+  OutputRequest request = OutputRequest::read(flags, std::move(used));
+  takes_rows_ = request.takes_rows();
+  // A viewer may come and go, and the source is not held up meanwhile.
+  if (options_.overflow == stream::Overflow::newest && takes_rows_ && !flags.has("--timeout")) {
+    timeout_ = kForever;
+  }
   flags.refuse_unread();
-  return paths;
+  return request;
 }
 
 void StreamRun::open(stream::Share share) {
@@ -117,35 +126,41 @@ void StreamRun::open(stream::Share share) {
   catch_stream_signals();
 }
 
-void StreamRun::build(Session& session, Recorder& recorder) {
+void StreamRun::build(Session& session) {
   for (const std::string& path : stages_->kernel_paths()) {
     session.choose_device_for(path);
   }
   device_ = session.device(executor_);
-  recorder_ = &recorder;
-  options_.stages = stages_->build(device_, compiler_, inputs_->layout());
-  const Recorded recorded = recorder.writes_out()
-                                ? stages_->record(device_, inputs_->external(), options_.stages)
-                                : Recorded{};
-  recorder.start(recorded, inputs_->assembles_frames());
-  options_.results = recorder.writes_out() ? Memory::host : Memory::device;
-  options_.replies = replies_->on(device_);
-  options_.on_result = [this](const stream::Result& result) {
-    const std::scoped_lock lock(results_mutex_);
-    if (cut_short_.load()) {
-      throw Error(ErrorCode::cancelled, "the output is closed");
-    }
-    stages_->observe(result);
-    recorder_->add(result);
-  };
+  options_.stages = stages_->build(device_, compiler_, inputs_->source());
+  options_.row_stage = takes_rows_ ? stages_->row_stage() : std::nullopt;
+  options_.results = takes_rows_ ? Memory::host : Memory::device;
+  if (!reply_targets_.empty()) {
+    options_.replies = stream::open_replies(device_, reply_targets_);
+  }
+  options_.on_result = [this](const stream::Result& result) { stages_->observe(result); };
+  options_.on_warning = warn;
 }
 
-void StreamRun::start() {
+void StreamRun::start(Sinks sinks, std::string label) {
+  options_.sinks = std::move(sinks);
+  for (const std::shared_ptr<stream::Sink>& sink : options_.sinks) {
+    for (const std::string& name : sink->outputs()) {
+      forwarding_ = has_scheme(name, "zmq+") ? name.substr(name.find("//") + 2) : forwarding_;
+    }
+  }
   pipeline_.emplace(device_, options_);
   options_.stages.clear();  // They would keep constants that have been replaced.
   catch_stream_signals();   // Again: the LLVM in an OpenCL driver takes them when it first runs.
   started_ = progressed_ = shown_at_ = Clock::now();
-  line_.emplace();
+  label_ = std::move(label);
+  if (isatty(STDERR_FILENO) != 0) {
+    line_.emplace();
+  }
+}
+
+std::string StreamRun::announcement() const {
+  return inputs_->announcement() +
+         (forwarding_.empty() ? "" : fmt::format("pushing on {}\n", forwarding_));
 }
 
 bool StreamRun::poll() try {
@@ -170,11 +185,7 @@ bool StreamRun::poll() try {
   }
   const stream::Statistics totals = pipeline_->statistics();
   check_progress(totals, now);
-  if (line_ && line_->due()) {
-    line_->show((end_requested() ? "draining: " : "") +
-                live_line(shown_, totals, now - std::exchange(shown_at_, now)));
-    shown_ = totals;
-  }
+  show_statistics(totals, now);
   return false;
 } catch (...) {
   line_.reset();
@@ -192,6 +203,25 @@ void StreamRun::check_progress(const stream::Statistics& totals, Clock::time_poi
   }
 }
 
+void StreamRun::show_statistics(const stream::Statistics& totals, Clock::time_point now) {
+  if (line_ ? !line_->due() : now - shown_at_ < line_period_) {
+    return;
+  }
+  const std::string text = (end_requested() ? "draining: " : "") +
+                           live_line(shown_, totals, now - std::exchange(shown_at_, now));
+  shown_ = totals;
+  if (line_) {
+    line_->show(text);
+    return;
+  }
+  // A reader that has stopped reading must not stop the run from ending.
+  pollfd reader{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
+  if (::poll(&reader, 1, 0) > 0) {
+    const std::chrono::duration<double> elapsed = now - started_;
+    std::fputs(fmt::format("{}{:.1f} s: {}\n", label_, elapsed.count(), text).c_str(), stderr);
+  }
+}
+
 void StreamRun::reload() const {
   try {
     stages_->reload(device_, *pipeline_);
@@ -201,14 +231,17 @@ void StreamRun::reload() const {
   }
 }
 
-// What an instrument sent cannot be had again.
-bool StreamRun::worth_keeping() const { return inputs_->live() || haste_requested(); }
+bool StreamRun::worth_keeping() const { return inputs_->source().live() || haste_requested(); }
 
-bool StreamRun::cut_short() {
-  cut_short_.store(true);
-  pipeline_->stop();
-  // A result may be stuck on its way out.
-  return std::unique_lock(results_mutex_, kWritePatience).owns_lock() && recorder_->intact();
+void StreamRun::cut_short() {
+  pipeline_->cancel(haste_requested());
+  try {
+    if (!pipeline_->wait(kClosePatience)) {
+      return;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller has the first failure.
+  }
+  ended_ = ended_.value_or(Clock::now());
 }
 
 StreamReport StreamRun::report() const {
@@ -219,6 +252,9 @@ StreamReport StreamRun::report() const {
                       .deadline = options_.deadline,
                       .inputs = inputs_->reports(),
                       .stages = stages_->reports()};
+  for (const std::shared_ptr<stream::Sink>& sink : ended_ ? options_.sinks : Sinks{}) {
+    std::ranges::copy(sink->outputs(), std::back_inserter(report.outputs));
+  }
   const std::vector<KernelReport> kernels = device_.report();
   for (StageReport& stage : report.stages) {
     stage.launch.path = path_of(kernels, stage.kernel);

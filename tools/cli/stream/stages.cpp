@@ -13,8 +13,6 @@
 #include "cli/matrices.hpp"
 #include "cli/parse.hpp"
 #include "cli/text.hpp"
-#include "embedded/pass_on_cl.hpp"
-#include "embedded/pass_on_cu.hpp"
 
 namespace ringlane::cli {
 namespace {
@@ -23,7 +21,6 @@ constexpr std::size_t kModuleRows = 512;
 constexpr std::size_t kModuleColumns = 1024;
 constexpr std::size_t kOutParameter = 3;
 constexpr io::DType kUint16{io::DType::Kind::unsigned_integer, 2};
-constexpr io::DType kUint64{io::DType::Kind::unsigned_integer, 8};
 /// As stream::Pixel.
 const std::vector<std::string_view> kPixelNames{"uint8", "uint16", "float32"};
 
@@ -42,23 +39,23 @@ std::pair<std::string, std::string> split_stage(const std::string& text) {
 }
 
 /// "TYPE[:SHAPE]", for an output of `bytes` if those are given.
-PageLayout parse_out_type(std::string_view text, std::optional<std::size_t> bytes) {
+void parse_out_type(std::string_view text, std::optional<std::size_t> bytes, stream::Stage& stage) {
   constexpr std::string_view kOption = "--out-type";
   const std::size_t colon = text.find(':');
-  PageLayout layout{.dtype = parse_type(kOption, text.substr(0, colon))};
+  stream::Layout& layout = stage.out_layout;
+  layout.element = parse_type(kOption, text.substr(0, colon));
   if (colon != std::string_view::npos) {
     layout.shape = parse_shape(kOption, text.substr(colon + 1));
     if (layout.shape->size() >= io::kMaxDimensions) {
       refuse(kOption, fmt::format("a shape has fewer than {} dimensions", io::kMaxDimensions));
     }
   }
-  const std::size_t its_bytes = size_of(*layout.dtype, layout.shape.value_or(io::Shape{}));
-  layout.bytes = bytes.value_or(its_bytes);
-  if (layout.shape ? layout.bytes != its_bytes : layout.bytes % its_bytes != 0) {
+  const std::size_t its_bytes = io::size_of(*layout.element, layout.shape.value_or(io::Shape{}));
+  stage.out_bytes = bytes.value_or(its_bytes);
+  if (layout.shape ? stage.out_bytes != its_bytes : stage.out_bytes % its_bytes != 0) {
     refuse(kOption, fmt::format("{} takes {} bytes, which does not suit --out-bytes {}", text,
-                                its_bytes, layout.bytes));
+                                its_bytes, stage.out_bytes));
   }
-  return layout;
 }
 
 Buffer upload_table(const Device& device, std::string_view option, const std::string& path) {
@@ -77,29 +74,12 @@ Buffer upload_table(const Device& device, std::string_view option, const std::st
   return device.upload(std::span{values});
 }
 
-void check_jungfrau_input(const PageLayout& input) {
-  const bool words = input.dtype.value_or(kUint16) == kUint16 || input.dtype == io::DType{};
-  if (!words || input.bytes > stream::kJungfrauPixels * kUint16.size_bytes) {
+void check_jungfrau_input(std::size_t bytes) {
+  if (bytes > stream::kJungfrauPixels * sizeof(std::uint16_t)) {
     refuse("--stage jungfrau",
-           fmt::format("it takes a module's {} x {} uint16, and its input is {} bytes of {}",
-                       kModuleRows, kModuleColumns, input.bytes,
-                       to_string(input.dtype.value_or(kUint16))));
+           fmt::format("it takes a module's {} x {} uint16, and its input is {} bytes", kModuleRows,
+                       kModuleColumns, bytes));
   }
-}
-
-stream::Stage pass_on(const Device& device, std::size_t bytes) {
-  constexpr std::size_t kBlockBytes = std::size_t{16} << 10U;
-  constexpr std::size_t kMaxBlocks = 256;
-  const bool cpu = device.capabilities().host_memory;
-  const Kernel kernel = (device.capabilities().cuda_source
-                             ? device.compile(embedded::pass_on_cu(), {.name = "pass_on.cu"})
-                             : device.compile(embedded::pass_on_cl(), {.name = "pass_on.cl"}))
-                            .kernel("pass_on");
-  return {.kernel = kernel,
-          .launch = {.grid = cpu ? 1 : std::clamp<std::size_t>(bytes / kBlockBytes, 1, kMaxBlocks),
-                     .block = cpu ? 1 : std::min(kernel.info().max_block, 256U)},
-          .out_bytes = bytes,
-          .independent = true};
 }
 
 }  // namespace
@@ -181,12 +161,14 @@ void StreamStages::read_file_flags(Entry& entry, Flags flags) {
                   .path = parse_path("--path", flags.text("--path").value_or("auto"))};
   const std::optional<std::size_t> bytes = flags.number("--out-bytes", 0, stream::kMaxPageBytes);
   const std::optional<std::string> type = flags.text("--out-type");
-  entry.output = type ? parse_out_type(*type, bytes) : PageLayout{.bytes = bytes.value_or(0)};
+  stage.out_bytes = bytes.value_or(0);
+  if (type) {
+    parse_out_type(*type, bytes, stage);
+  }
   entry.out_bytes_given = bytes || type;
-  stage.out_bytes = entry.output.bytes;
   stage.independent = flags.has("--independent");
-  stage.observer = flags.has("--observer");
-  entry.reinterpret = flags.has("--reinterpret");
+  stage.observer = flags.has("--observer") && stage.out_bytes != 0;
+  stage.reinterpret = flags.has("--reinterpret");
   entry.arguments.emplace(flags.all("--arg"));
 }
 
@@ -235,34 +217,34 @@ std::vector<std::string> StreamStages::output_paths() const {
 }
 
 std::vector<stream::Stage> StreamStages::build(const Device& device, const CompilerFlags& compiler,
-                                               PageLayout page) {
+                                               const stream::Source& source) {
   std::vector<stream::Stage> stages;
-  passed_on_ = std::move(page);
-  if (starts_with_jungfrau() && !passed_on_.dtype) {
-    passed_on_.dtype = kUint16;
+  // Of the next stage's input.
+  std::size_t bytes = source.used_bytes() != 0 ? source.used_bytes() : source.shape().page_bytes;
+  std::optional<ElementType> element = source.layout().element;
+  if (starts_with_jungfrau() && !element) {
+    element = kUint16;
   }
   for (Entry& entry : entries_) {
-    const PageLayout& input = passed_on_;
     switch (entry.kind) {
       case Kind::checksum:
-        entry.stage = stream::checksum(device, input.bytes);
-        entry.output = {entry.stage.out_bytes, kUint64, io::Shape{}};
+        entry.stage = stream::checksum(device, bytes);
         break;
       case Kind::jungfrau:
-        check_jungfrau_input(input);
+        check_jungfrau_input(bytes);
         entry.stage = make_jungfrau(device);
-        entry.output = {entry.stage.out_bytes, io::kFloat32, {{kModuleRows, kModuleColumns}}};
         break;
       case Kind::veto:
-        entry.stage = make_veto(device, input);
+        entry.stage = make_veto(device, bytes, element);
         break;
       case Kind::file:
         build_file_stage(device, compiler, entry);
         break;
     }
     stages.push_back(entry.stage);
-    if (entry.output.bytes != 0 && !entry.stage.observer) {
-      passed_on_ = entry.output;
+    if (entry.stage.out_bytes != 0 && !entry.stage.observer) {
+      bytes = entry.stage.out_bytes;
+      element = stream::output_layout(entry.stage).element;
     }
   }
   return stages;
@@ -277,14 +259,11 @@ void StreamStages::build_file_stage(const Device& device, const CompilerFlags& c
   if (kernel.parameters.size() <= kOutParameter) {
     return;  // The pipeline says what a stage's parameters must be.
   }
-  entry.stage.constants = entry.arguments->bind_stage(device, kernel, entry.reinterpret);
+  entry.stage.constants = entry.arguments->bind_stage(device, kernel, entry.stage.reinterpret);
   const Parameter& out = kernel.parameters[kOutParameter];
   if (!entry.out_bytes_given && !out.name.empty()) {
     warn(fmt::format("--stage {} has no --out-bytes, so '{}' is null; if that is meant, give 0",
                      entry.name, out.name));
-  }
-  if (!entry.output.dtype && out.element && entry.output.bytes % out.element->size_bytes == 0) {
-    entry.output.dtype = io::parse_dtype(to_string(*out.element));
   }
 }
 
@@ -293,43 +272,30 @@ stream::Stage StreamStages::make_jungfrau(const Device& device) const {
                           upload_table(device, "--gain", gain_path_));
 }
 
-stream::Stage StreamStages::make_veto(const Device& device, const PageLayout& input) const {
-  if (!pixel_ && !input.dtype) {
+stream::Stage StreamStages::make_veto(const Device& device, std::size_t bytes,
+                                      std::optional<ElementType> input) const {
+  if (!pixel_ && !input) {
     refuse("--stage veto", "its input has no type; give --pixel uint8, uint16 or float32");
   }
   stream::VetoOptions options = veto_;
   options.pixel = static_cast<stream::Pixel>(
-      pixel_ ? *pixel_
-             : parse_choice("--stage veto's input", to_string(*input.dtype), kPixelNames));
-  return stream::veto(device, input.bytes, options);
+      pixel_ ? *pixel_ : parse_choice("--stage veto's input", to_string(*input), kPixelNames));
+  return stream::veto(device, bytes, options);
 }
 
-Recorded StreamStages::record(const Device& device, bool external,
-                              std::vector<stream::Stage>& stages) const {
-  const Entry* last = nullptr;    // Of those with an output.
-  const Entry* chosen = nullptr;  // The same, without the checksums.
+std::optional<std::size_t> StreamStages::row_stage() const {
+  std::optional<std::size_t> last;  // With an output, leaving out the checksums.
   const Entry* unsized = nullptr;
-  for (const Entry& entry : entries_) {
-    last = entry.output.bytes != 0 ? &entry : last;
-    chosen = entry.output.bytes != 0 && entry.kind != Kind::checksum ? &entry : chosen;
+  for (std::size_t index = 0; index < entries_.size(); ++index) {
+    const Entry& entry = entries_[index];
+    last = entry.stage.out_bytes != 0 && entry.kind != Kind::checksum ? index : last;
     unsized = entry.kind == Kind::file && !entry.out_bytes_given ? &entry : unsized;
   }
-  if (chosen == nullptr && unsized != nullptr) {
+  if (!last && unsized != nullptr) {
     refuse("--out", fmt::format("give --stage {} its --out-bytes; with 0, the pages are written",
                                 unsized->name));
   }
-  if (last != nullptr && (last == chosen || !(has(Kind::veto) || has(Kind::file) || chosen))) {
-    return {last->output};
-  }
-  if (chosen != nullptr && chosen->stage.observer) {
-    refuse("--out", fmt::format("to write what the observer {} gives, put it after any checksum",
-                                chosen->name));
-  }
-  if (chosen == nullptr && !external) {
-    return {passed_on_, true};
-  }
-  stages.push_back(pass_on(device, passed_on_.bytes));
-  return {passed_on_, chosen == nullptr};
+  return last;
 }
 
 void StreamStages::observe(const stream::Result& result) {

@@ -10,7 +10,6 @@
 #include "cli/kernel_arguments.hpp"
 #include "cli/source.hpp"
 #include "cli/stream/flags.hpp"
-#include "cli/stream/layout.hpp"
 
 namespace ringlane::cli {
 
@@ -20,12 +19,6 @@ struct StageReport {
   Launch launch{};  ///< In a StreamReport, with the path that it took.
   std::size_t out_bytes = 0;
   std::optional<std::uint64_t> byte_sum{};  ///< Of a checksum.
-};
-
-/// What --out holds for each page.
-struct Recorded {
-  PageLayout layout{};
-  bool is_page = false;  ///< The page as it came, which may be shorter than the layout.
 };
 
 class StreamStages {
@@ -42,13 +35,13 @@ class StreamStages {
   [[nodiscard]] std::vector<std::string> paths() const;
   [[nodiscard]] std::vector<std::string> output_paths() const;
 
-  /// Compiles the stages, for pages like `page`. They use this object's memory. Throws Error.
+  /// Compiles the stages, for that source's pages. They use this object's memory. Throws Error.
   std::vector<stream::Stage> build(const Device& device, const CompilerFlags& compiler,
-                                   PageLayout page);
+                                   const stream::Source& source);
 
-  /// Chooses what to record: the last output, leaving checksums aside unless there is nothing but
-  /// them; or else the page. Adds a stage if the host would not get that. Throws Error.
-  Recorded record(const Device& device, bool external, std::vector<stream::Stage>& stages) const;
+  /// For Options::row_stage: the last that has an output and is no checksum. Throws Error if it is
+  /// not clear what --out is to hold.
+  [[nodiscard]] std::optional<std::size_t> row_stage() const;
 
   /// Adds up the checksums. For the pipeline's thread.
   void observe(const stream::Result& result);
@@ -69,11 +62,9 @@ class StreamStages {
     Kind kind = Kind::file;
     std::string name{};
     stream::Stage stage{};
-    PageLayout output{};
     std::uint64_t byte_sum = 0;
     // Of a stage from a file.
     std::optional<KernelArguments> arguments{};
-    bool reinterpret = false;
     bool out_bytes_given = false;
   };
 
@@ -82,10 +73,10 @@ class StreamStages {
   void read_stage_list(Flags& flags);
   [[nodiscard]] bool has(Kind kind) const;
   [[nodiscard]] stream::Stage make_jungfrau(const Device& device) const;
-  [[nodiscard]] stream::Stage make_veto(const Device& device, const PageLayout& input) const;
+  [[nodiscard]] stream::Stage make_veto(const Device& device, std::size_t bytes,
+                                        std::optional<ElementType> input) const;
 
   std::vector<Entry> entries_;
-  PageLayout passed_on_;  // What a further stage would read.
   std::string pedestal_path_;
   std::string gain_path_;
   stream::VetoOptions veto_;

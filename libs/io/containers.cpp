@@ -1,0 +1,78 @@
+#include "io/containers.hpp"
+
+#include <algorithm>
+
+#include "io/file.hpp"
+
+namespace ringlane::io {
+namespace {
+
+const std::vector<Container>& containers() {
+  using namespace std::string_view_literals;
+  constexpr std::string_view kConvert = "convert it to .npy or HDF5";
+  constexpr std::string_view kUnpack = "unpack it";
+  static const std::vector<Container> known{
+      {kNpy, {".npy"}, {"\x93NUMPY"}, ""},
+      {kHdf5, {".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".cxi"}, {"\x89HDF\r\n\x1a\n"}, ""},
+      {"pcap",
+       {".pcap", ".pcapng"},
+       {"\xd4\xc3\xb2\xa1", "\xa1\xb2\xc3\xd4", "\x4d\x3c\xb2\xa1", "\n\r\r\n"},
+       "for its datagrams, write pcap: in place of file:"},
+      {"FITS", {".fits", ".fit", ".fts", ".fz"}, {"SIMPLE  ="}, kConvert},
+      {"DADA", {".dada"}, {"HDR_VERSION", "HDR_SIZE", "HEADER "}, kConvert},
+      {"TIFF", {".tif", ".tiff"}, {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}, kConvert},
+      {"SIGPROC filterbank", {".fil"}, {"\x0c\0\0\0HEADER_START"sv}, kConvert},
+      {"CBF", {".cbf"}, {"###CBF"}, kConvert},
+      {"EDF", {".edf"}, {}, kConvert},
+      {"MRC", {".mrc", ".mrcs"}, {}, kConvert},
+      {"SPE", {".spe"}, {}, kConvert},
+      {"netCDF", {".nc"}, {"CDF\x01", "CDF\x02", "CDF\x05"}, kConvert},
+      {"MATLAB", {".mat"}, {"MATLAB 5.0"}, kConvert},
+      {"Zarr", {".zarr"}, {}, kConvert},
+      {"WAV", {".wav"}, {}, kConvert},
+      {"PNG", {".png"}, {"\x89PNG\r\n"}, kConvert},
+      {"JPEG", {".jpg", ".jpeg"}, {}, kConvert},
+      {"zip", {".zip", ".npz"}, {"PK\x03\x04"}, kUnpack},
+      {"tar", {".tar", ".tgz"}, {}, kUnpack},
+      {"gzip", {".gz"}, {"\x1f\x8b\x08\0"sv, "\x1f\x8b\x08\x08"}, kUnpack},
+      {"bzip2", {".bz2"}, {}, kUnpack},
+      {"xz", {".xz"}, {"\xfd\x37zXZ"}, kUnpack},
+      {"zstd", {".zst"}, {"\x28\xb5\x2f\xfd"}, kUnpack},
+  };
+  return known;
+}
+
+bool starts_with(ByteReader& reader, std::string_view signature) {
+  const auto wanted = std::as_bytes(std::span{signature});
+  for (std::size_t count = 1; count <= wanted.size(); ++count) {
+    if (!std::ranges::equal(reader.peek(count), wanted.first(count))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+const Container* container_named(const std::string& path) {
+  for (const Container& container : containers()) {
+    if (std::ranges::any_of(container.extensions, [&](const char* extension) {
+          return has_extension(path, extension);
+        })) {
+      return &container;
+    }
+  }
+  return nullptr;
+}
+
+const Container* container_in(ByteReader& reader) {
+  for (const Container& container : containers()) {
+    if (std::ranges::any_of(container.signatures,
+                            [&](std::string_view start) { return starts_with(reader, start); })) {
+      return &container;
+    }
+  }
+  return container_named(reader.name());
+}
+
+}  // namespace ringlane::io
