@@ -22,7 +22,9 @@ ringlane_embed(ringlane-bench bench_common_cuh kernels/common.cuh)
 ringlane_embed(ringlane-bench bench_eager_py exec/eager.py)
 ringlane_embed(ringlane-bench bench_first_cu kernels/first.cu)
 ringlane_embed(ringlane-bench bench_null_cl kernels/null.cl)
+ringlane_embed(ringlane-bench bench_roundtrip_cl kernels/roundtrip.cl)
 ringlane_embed(ringlane-bench bench_roundtrip_cu kernels/roundtrip.cu)
+ringlane_embed(ringlane-bench bench_user_stages_cu kernels/user_stages.cu)
 
 # Compiles SOURCE with nvcc, given the remaining arguments, and embeds the result as NAME.
 function(ringlane_bench_fatbin name source)
@@ -93,7 +95,8 @@ if(RINGLANE_TESTS)
   add_test(NAME bench-dispatch COMMAND ringlane-bench dispatch
     --only sync-kernel,unordered-2,mixed,after-chain,large-compute)
   add_test(NAME bench-graph COMMAND ringlane-bench graph --json)
-  add_test(NAME bench-stream COMMAND ringlane-bench stream --only page-4k-shm rate-1m jungfrau-veto)
+  add_test(NAME bench-stream COMMAND ringlane-bench stream
+    --only page-4k-plain,page-4k-shm,rate-1m,jungfrau-veto)
   add_test(NAME bench-roundtrip COMMAND ringlane-bench roundtrip --rounds 3)
   set_tests_properties(bench-dispatch bench-graph bench-stream bench-roundtrip PROPERTIES
     LABELS bench TIMEOUT 300 RUN_SERIAL ON

@@ -138,35 +138,6 @@ void add_mpi(CLI::App& app, MpiOptions& options) {
   parser->callback([&options] { become_a_rank(options); });
 }
 
-void add_roundtrip(CLI::App& app, RoundtripOptions& options) {
-  CLI::App* parser = app.add_subcommand("roundtrip", "A DMA engine's pages, handed back four ways");
-  stream::BoardOptions& board = options.board;
-  parser->option_defaults()->always_capture_default();
-  parser->add_option("--device", options.device, "Default: RINGLANE_DEVICE, else the best")
-      ->type_name("ID");
-  parser->add_flag("--json", options.json, "Print one JSON object in place of the tables");
-  parser->add_option("--pages", options.pages, "In a round")->check(CLI::Range(1, 4096));
-  parser->add_option("--page-bytes", board.page_bytes, "A multiple of 4");
-  parser->add_option("--rounds", options.rounds, "For each way")->check(CLI::Range(1, 10'000));
-  CLI::Option* bar =
-      parser->add_option("--bar", board.path, "A board's BAR, in place of the emulator");
-  bar->type_name("PATH");
-  parser->add_flag("--emulate", options.emulate, "Put the emulator behind --bar, an ordinary file")
-      ->needs(bar);
-  CLI::Option* memory =
-      parser->add_option("--ring-file", board.memory_path, "Maps memory that the board can reach");
-  memory->type_name("PATH");
-  parser->add_option("--bus-address", options.bus_address, "Where the board finds --ring-file")
-      ->needs(memory);
-  parser->add_option("--register", options.registers, "Moves a register, such as free_page=0x150")
-      ->type_name("NAME=OFFSET")
-      ->default_str("");
-  parser->add_option("--startup", options.startup, "Writes a 32-bit register after the reset")
-      ->type_name("OFFSET=VALUE")
-      ->default_str("");
-  parser->callback([&options] { run_roundtrip(options); });
-}
-
 int run(int argc, char** argv) {
   CLI::App app("Times ringlane against the usual ways of doing the same work.", "ringlane-bench");
   app.set_version_flag("--version", fmt::format("ringlane-bench {}", version()));
@@ -181,8 +152,7 @@ int run(int argc, char** argv) {
   add_exec(commands, exec);
   FirstKernelOptions first_kernel;
   add_first_kernel(app, first_kernel);
-  RoundtripOptions roundtrip;
-  add_roundtrip(app, roundtrip);
+  add_roundtrip(app);
   MpiOptions mpi;
   add_mpi(app, mpi);
   try {

@@ -6,9 +6,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+#include <memory>
 #include <nlohmann/json.hpp>
 
+#include "embedded/bench_roundtrip_cl.hpp"
 #include "embedded/bench_roundtrip_cu.hpp"
 #include "harness.hpp"
 #include "stream/board.hpp"
@@ -17,8 +18,15 @@ namespace ringlane::bench {
 namespace {
 
 using stream::detail::monotonic_ns;
-using stream::detail::Pacer;
-using stream::detail::refuse;
+using stream::detail::PollBackoff;
+
+struct RoundtripOptions {
+  std::string device{};
+  bool json = false;
+  std::size_t pages = 16;
+  std::size_t rounds = 100;
+  stream::BoardOptions board{};
+};
 
 struct Way {
   const char* name;
@@ -45,39 +53,11 @@ struct Findings {
 
 double to_us(std::int64_t ns) { return static_cast<double>(ns) / 1e3; }
 
-template <class Number>
-Number parse_number(std::string_view text, const std::string& whole) {
-  const bool hexadecimal = text.starts_with("0x");
-  text.remove_prefix(hexadecimal ? 2 : 0);
-  Number number = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number, hexadecimal ? 16 : 10);
-  if (stop != end || error != std::errc()) {
-    refuse("'{}' is not like free_page=0x150 for --register, or 0x200=1 for --startup", whole);
-  }
-  return number;
-}
-
-stream::BoardOptions board_of(const RoundtripOptions& options) {
-  stream::BoardOptions board = options.board;
-  const auto left = [](std::string_view text) { return text.substr(0, text.find('=')); };
-  const auto right = [&](std::string_view text) {
-    return text.substr(std::min(text.size(), left(text).size() + 1));
-  };
-  for (const std::string& text : options.registers) {
-    board.registers.named(left(text)) = parse_number<std::size_t>(right(text), text);
-  }
-  for (const std::string& text : options.startup) {
-    board.startup.push_back({parse_number<std::size_t>(left(text), text),
-                             parse_number<std::uint32_t>(right(text), text)});
-  }
-  if (options.emulate) {
-    board.emulation.emplace();
-  }
-  if (options.bus_address != 0) {
-    board.bus_address = [address = options.bus_address](const Buffer&) { return address; };
-  }
-  return board;
+Kernel compile_take_page(const Device& device) {
+  return (device.capabilities().cuda_source
+              ? device.compile(embedded::bench_roundtrip_cu(), {.name = "roundtrip.cu"})
+              : device.compile(embedded::bench_roundtrip_cl(), {.name = "roundtrip.cl"}))
+      .kernel("take_page");
 }
 
 class Experiment {
@@ -85,12 +65,11 @@ class Experiment {
   Experiment(const Device& device, const RoundtripOptions& options)
       : device_(device),
         rounds_(options.rounds),
-        setup_(board_of(options)),
+        setup_(options.board),
         board_(setup_),
         ring_(board_.attach(device, {.pages = options.pages})),
-        marker_(device.watch(ring_.marker)),
-        kernel_(device.compile(embedded::bench_roundtrip_cu(), {.name = "roundtrip.cu"})
-                    .kernel("take_page")),
+        marker_(ring_.bus_marker ? *ring_.bus_marker : device.watch(ring_.marker)),
+        kernel_(compile_take_page(device)),
         wrong_(device.allocate(sizeof(std::uint32_t))),
         queue_(device.make_queue({.name = "roundtrip",
                                   .capacity_tasks = 4 * 4096,
@@ -138,14 +117,18 @@ class Experiment {
     const std::uint64_t page = next_ + place;
     const auto words = static_cast<std::uint32_t>(setup_.page_bytes / sizeof(std::uint32_t));
     const bool writes = way.kernel_writes && place + 1 < ring_.count;
-    const std::array<Argument, 6> arguments{
-        static_cast<std::byte*>(ring_.pages.data()) + place * ring_.stride,
-        words,
-        static_cast<std::uint32_t>(page * words),
-        wrong_,
-        writes ? ring_.receipt.data() : nullptr,
-        board_.receipt_for(page + 1)};
-    const Launch launch{.block = device_.capabilities().host_memory ? 1 : 512};
+    // A device without shared addresses may copy a buffer back, so the BAR goes only where it is
+    // used.
+    const Buffer input = ring_.pages.view(place * ring_.stride, setup_.page_bytes);
+    const std::array<Argument, 7> arguments{input,
+                                            words,
+                                            static_cast<std::uint32_t>(page * words),
+                                            wrong_,
+                                            writes ? ring_.receipt : no_bar_,
+                                            writes ? ring_.receipt_offset_bytes : 0,
+                                            writes ? board_.receipt_for(page + 1) : 0};
+    const Launch launch{
+        .block = device_.capabilities().host_memory ? 1 : std::min(512U, kernel_.info().max_block)};
     const std::int64_t start_ns = monotonic_ns();
     Task task = way.device_waits ? queue_.submit({.waits = {marker_.at_least(page + 1)}}, kernel_,
                                                  launch, arguments)
@@ -156,8 +139,8 @@ class Experiment {
 
   void await_marker(std::uint64_t value) const {
     const Stopwatch waited;
-    for (Pacer pacer; marker_.value() < value; pacer.pause()) {
-      if (pacer.lull() && waited.elapsed_us() > kTimeoutUs) {
+    for (PollBackoff backoff; marker_.value() < value; backoff.pause()) {
+      if (backoff.is_idle() && waited.elapsed_us() > kTimeoutUs) {
         marker_.wait(Comparison::at_least, value, Timeout::zero());
       }
     }
@@ -213,6 +196,7 @@ class Experiment {
   Signal marker_;
   Kernel kernel_;
   Buffer wrong_;
+  Buffer no_bar_;
   Queue queue_;
   std::uint64_t next_;  // The number of the round's first page.
   std::int64_t schedule_ns_ = 0;
@@ -274,8 +258,6 @@ nlohmann::ordered_json ways_as_json(const AllFindings& all) {
   return ways;
 }
 
-}  // namespace
-
 void run_roundtrip(const RoundtripOptions& options) {
   const Device device = Device::open(options.device);
   Experiment experiment(device, options);
@@ -296,6 +278,71 @@ void run_roundtrip(const RoundtripOptions& options) {
                        {"page_bytes", options.board.page_bytes},
                        {"ways", ways_as_json(all)}};
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+/// As `ringlane stream` has them, but with times in seconds alone.
+void add_board_options(CLI::App& parser, stream::BoardOptions& board) {
+  using Text = const std::string&;
+  parser.add_option("--page-bytes", board.page_bytes, "A multiple of --packet-bytes");
+  parser.add_option("--packet-bytes", board.packet_bytes, "A PCIe packet. 0 is 256 if that fits");
+  CLI::Option* bar =
+      parser.add_option("--bar", board.path, "A board's BAR, in place of the emulator");
+  bar->type_name("PATH");
+  parser
+      .add_flag_callback(
+          "--emulate", [&board] { board.emulation.emplace(); },
+          "Put the emulator behind --bar, an ordinary file")
+      ->needs(bar);
+  CLI::Option* memory =
+      parser.add_option("--ring-file", board.memory_path, "Maps memory that the board can reach");
+  memory->type_name("PATH");
+  const auto set_bus_address = [&board](std::uint64_t address) {
+    board.bus_address = [address](const Buffer&) { return address; };
+  };
+  parser
+      .add_option_function<std::uint64_t>("--bus-address", set_bus_address,
+                                          "Where the board finds --ring-file")
+      ->needs(memory);
+  parser.add_option("--bar-address", board.bar_address,
+                    "For DirectGMA: where the GPU finds the BAR");
+  parser.add_option("--address-flag", board.address_flag, "Turns on 64-bit addresses");
+
+  const auto add_list = [&](const char* name, const char* form, const char* help,
+                            std::function<void(Text)> take) {
+    parser.add_option(name)->description(help)->type_name(form)->take_all()->each(std::move(take));
+  };
+  add_list("--register", "NAME=OFFSET", "Moves a register, such as free_page=0x150",
+           [&board](Text text) { board.registers.assign(text); });
+  add_list("--startup", "OFFSET=VALUE", "Writes a 32-bit register after the reset",
+           [&board](Text text) { board.startup.push_back(stream::RegisterWrite::parse(text)); });
+  add_list("--shutdown", "OFFSET=VALUE", "Writes one once the engine has stopped",
+           [&board](Text text) { board.shutdown.push_back(stream::RegisterWrite::parse(text)); });
+
+  const auto add_pause = [&](const char* name, const char* help, std::chrono::nanoseconds& pause) {
+    const auto set = [&pause](double seconds) {
+      pause = std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(seconds));
+    };
+    parser.add_option_function<double>(name, set, help)
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.0, 10.0));
+  };
+  add_pause("--reset-pause", "On both sides of the reset", board.reset_pause);
+  add_pause("--write-pause", "After each register write", board.write_pause);
+}
+
+}  // namespace
+
+void add_roundtrip(CLI::App& app) {
+  const auto options = std::make_shared<RoundtripOptions>();
+  CLI::App* parser = app.add_subcommand("roundtrip", "A DMA engine's pages, handed back four ways");
+  parser->option_defaults()->always_capture_default();
+  parser->add_option("--device", options->device, "Default: RINGLANE_DEVICE, else the best")
+      ->type_name("ID");
+  parser->add_flag("--json", options->json, "Print one JSON object in place of the tables");
+  parser->add_option("--pages", options->pages, "In a round")->check(CLI::Range(1, 4096));
+  parser->add_option("--rounds", options->rounds, "For each way")->check(CLI::Range(1, 10'000));
+  add_board_options(*parser, options->board);
+  parser->callback([options] { run_roundtrip(*options); });
 }
 
 }  // namespace ringlane::bench

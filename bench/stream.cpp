@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <optional>
 #include <random>
 #include <ringlane/stream.hpp>
 #include <thread>
 
+#include "embedded/bench_user_stages_cu.hpp"
 #include "stream_consumers.hpp"
 
 namespace ringlane::bench {
@@ -97,6 +100,56 @@ std::pair<Feed, FrameJob> detector_frames(const Device& device, bool vetoes) {
                    kThreshold, static_cast<std::uint32_t>(bright)}};
 }
 
+/// As compare(), with the tail that real-time users choose by.
+Result compare_latencies(const Samples& ringlane, const std::vector<Samples>& baselines,
+                         double fraction = 0.5) {
+  Result result = compare(ringlane, baselines, fraction);
+  result.facts = {{"p99_9_us", percentile(ringlane.total_us, 0.999)},
+                  {"max_us", std::ranges::max(ringlane.total_us)}};
+  return result;
+}
+
+double resident_mebibytes() {
+  double total_pages = 0;
+  double resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
+  return resident_pages * getpagesize() / (1U << 20U);
+}
+
+/// A folder in memory, which goes with this object.
+class MemoryFolder {
+ public:
+  explicit MemoryFolder(std::uintmax_t needed_bytes) {
+    if (std::filesystem::space(path_.parent_path()).available < needed_bytes) {
+      throw Skipped(fmt::format("it needs {} MiB in /dev/shm", needed_bytes >> 20U));
+    }
+    std::filesystem::create_directory(path_);
+  }
+  MemoryFolder(const MemoryFolder&) = delete;
+  MemoryFolder& operator=(const MemoryFolder&) = delete;
+  ~MemoryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] std::string file(const char* name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_ = fmt::format("/dev/shm/ringlane-bench-{}", getpid());
+};
+
+/// Random pages, back to back, and the sum of each one's bytes.
+struct SummedPages {
+  SummedPages(std::size_t count, std::size_t page_bytes) : bytes(random_pages(count, page_bytes)) {
+    for (std::size_t offset = 0; offset < bytes.size(); offset += page_bytes) {
+      sums.push_back(byte_sum(std::span(bytes).subspan(offset, page_bytes)));
+    }
+  }
+
+  Bytes bytes;
+  std::vector<std::uint64_t> sums;
+};
+
 /// A pipeline that this process fills. With `replies`, a stage answers, and otherwise the callback.
 class OwnRing final : public Consumer {
  public:
@@ -152,7 +205,8 @@ class OwnRing final : public Consumer {
   stream::Page page_;
 };
 
-/// A pipeline that waits on a marker, as for another process.
+/// A pipeline that waits on a marker, as for another process. If its pages are short, one has also
+/// been dropped before them.
 class SharedRing final : public Consumer {
  public:
   SharedRing(const Device& device, const stream::Stage& stage, std::size_t place_bytes)
@@ -160,6 +214,7 @@ class SharedRing final : public Consumer {
     const std::string name = fmt::format("bench-{}", getpid());
     require(ringlane_shm_create(&ring_, name.c_str(), place_bytes, kLatencyRingPages) == 0,
             "cannot make a ring in shared memory");
+    ring_.header->dropped = place_bytes > kSmallPageBytes ? 1 : 0;
     pipeline_.emplace(device, stream::Options{.sources = {stream::open_shm(name)},
                                               .stages = {stage},
                                               .replies = stream::Replies{word()}});
@@ -240,22 +295,31 @@ class Instrument {
 /// A ring that is filled once, and whose pages are then published as fast as they come free.
 class FilledRing {
  public:
-  FilledRing(const Device& device, stream::Stage stage, const Bytes& pages,
-             std::span<const std::uint64_t> sums)
-      : sums_(sums),
-        pipeline_(device, {.shape = {pages.size() / sums.size()},
-                           .pages = sums.size(),
+  FilledRing(const Device& device, stream::Stage stage, const SummedPages& pages,
+             std::vector<std::shared_ptr<stream::Sink>> sinks = {})
+      : sums_(pages.sums),
+        pipeline_(device, {.shape = {pages.bytes.size() / sums_.size()},
+                           .pages = sums_.size(),
                            .stages = {std::move(stage)},
-                           .on_result = [this](const stream::Result& result) { take(result); }}) {
+                           .on_result = [this](const stream::Result& result) { take(result); },
+                           .sinks = std::move(sinks)}) {
     stream::Producer& producer = pipeline_.producer();
-    std::vector<stream::Page> claimed(sums.size());
+    std::vector<stream::Page> claimed(sums_.size());
     std::ranges::generate(claimed, [&] { return producer.claim().value(); });
     for (const stream::Page& page : claimed) {
-      std::memcpy(page.bytes.data(), &pages[page.index * page.bytes.size()], page.bytes.size());
+      std::memcpy(page.bytes.data(), &pages.bytes[page.index * page.bytes.size()],
+                  page.bytes.size());
       producer.publish(page, page.bytes.size(),
                        {.frame_id = page.index, .packets = producer.offer()});
     }
-    await(sums.size());
+    await(sums_.size());
+  }
+
+  /// Closes the sinks. Returns how many pages there were.
+  std::uint64_t finish() {
+    pipeline_.stop();
+    require(pipeline_.wait(kTimeout), "the pipeline did not end");
+    return delivered_.load();
   }
 
   Timing run(std::size_t count) {
@@ -308,12 +372,19 @@ class StreamCases {
     if (!page_) {
       page_ = time_pages("ringlane", *own_ring(true));
     }
-    return compare(*page_, page_baselines(), fraction);
+    return compare_latencies(*page_, page_baselines(), fraction);
+  }
+
+  Result plain_page() {
+    const Samples samples = time_pages(
+        "ringlane", *std::make_unique<OwnRing>(
+                        device_, stream::Options{.stages = {user_stage("sum_and_reply")}}, true));
+    return compare_latencies(samples, page_baselines());
   }
 
   Result page_to_callback() {
     const Samples samples = time_pages("ringlane", *own_ring(false));
-    return compare(samples, page_baselines());
+    return compare_latencies(samples, page_baselines());
   }
 
   /// Pages that do not fill their place in the ring are not steady.
@@ -321,7 +392,7 @@ class StreamCases {
     const Samples samples = time_pages(
         "ringlane", *std::make_unique<SharedRing>(
                         device_, stream::checksum(device_, kSmallPageBytes), place_bytes));
-    return compare(samples, page_baselines());
+    return compare_latencies(samples, page_baselines());
   }
 
   Result page_after_idling() {
@@ -333,14 +404,38 @@ class StreamCases {
             .baselines = {{"busy", median(busy.total_us)}}};
   }
 
-  Result small_rate() {
-    constexpr std::size_t kRingPages = 4096;
+  Result small_rate(bool plain) {
     constexpr std::size_t kBaselineLaps = 8;
     const auto baseline = [&](const Buffer& ring, auto sums, std::size_t streams) {
       return baselines_->launches(ring, sums, kBaselineLaps, streams);
     };
-    return rate(kSmallPageBytes, kRingPages, on_cpu() ? 100'000 : 1'000'000, "mapped-launch",
+    return rate(plain ? user_stage("sum_to_out") : stream::checksum(device_, kSmallPageBytes),
+                {kSmallRingPages, kSmallPageBytes}, on_cpu() ? 100'000 : 1'000'000, "mapped-launch",
                 kBaselineLaps, baseline);
+  }
+
+  /// Its runs have ten million pages in all, on a GPU.
+  Result recorded_rate() {
+    constexpr Effort kEffort{.warm_up_runs = 1, .min_runs = 3, .max_runs = 3, .budget_us = 0};
+    constexpr std::size_t kRecordedPageBytes = 200;  // A row, and a line of the index.
+    const std::size_t count = on_cpu() ? 250'000 : 2'500'000;
+    const MemoryFolder folder((kEffort.warm_up_runs + kEffort.max_runs) * count *
+                              kRecordedPageBytes);
+    const SummedPages pages(kSmallRingPages, kSmallPageBytes);
+    const stream::Stage stage = stream::checksum(device_, kSmallPageBytes);
+
+    std::optional<FilledRing> ring(std::in_place, device_, stage, pages);
+    const Samples unrecorded =
+        sample("unrecorded", [&] { return ring->run(count); }, count, kEffort);
+    ring.emplace(device_, stage, pages, std::vector{stream::open_recorder(folder.file("sums"))});
+    const double before_mib = resident_mebibytes();
+    Result result =
+        compare(sample("ringlane", [&] { return ring->run(count); }, count, kEffort), {unrecorded});
+    result.facts = {{"memory_growth_mib", resident_mebibytes() - before_mib}};
+    const std::uint64_t rows = ring->finish();
+    require(std::filesystem::file_size(folder.file("sums")) == rows * sizeof(std::uint64_t),
+            "the recording lacks rows");
+    return result;
   }
 
   Result large_rate() {
@@ -349,7 +444,8 @@ class StreamCases {
     const auto baseline = [&](const Buffer& ring, auto /*sums*/, std::size_t streams) {
       return baselines_->copies(ring, kLaps, streams);
     };
-    return rate(kLargePageBytes, kRingPages, kRingPages * kLaps, "floor", kLaps, baseline);
+    return rate(stream::checksum(device_, kLargePageBytes), {kRingPages, kLargePageBytes},
+                kRingPages * kLaps, "floor", kLaps, baseline);
   }
 
   Result frame(bool vetoes, bool settles) {
@@ -367,13 +463,26 @@ class StreamCases {
     const Samples samples =
         time("ringlane", *std::make_unique<OwnRing>(device_, options, vetoes, settles), made.first,
              effort);
-    return compare(samples, time_baselines(baselines_->frames(job), made.first, effort));
+    return compare_latencies(samples, time_baselines(baselines_->frames(job), made.first, effort));
   }
 
  private:
+  static constexpr std::size_t kSmallRingPages = 4096;
+
+  /// With the default of every option that a stage can do without.
+  [[nodiscard]] stream::Stage user_stage(std::string_view name) const {
+    if (!device_.capabilities().cuda_source) {
+      throw Skipped("its stage is in CUDA C++");
+    }
+    return {.kernel = device_.compile(embedded::bench_user_stages_cu(), {.name = "user_stages.cu"})
+                          .kernel(name),
+            .launch = {.block = on_cpu() ? 1 : 256},
+            .out_bytes = sizeof(std::uint64_t)};
+  }
+
   [[nodiscard]] bool on_cpu() const { return device_.capabilities().host_memory; }
   [[nodiscard]] Effort page_effort() const {
-    return on_cpu() ? Effort{10, 100, 10'000, 250'000} : Effort{1'000, 10'000, 10'000, 0};
+    return on_cpu() ? Effort{10, 100, 10'000, 250'000} : Effort{1'000, 20'000, 20'000, 0};
   }
 
   [[nodiscard]] std::unique_ptr<Consumer> own_ring(bool replies) const {
@@ -413,25 +522,19 @@ class StreamCases {
 
   /// The baseline gets 1, 2 and 4 streams, and its best counts.
   template <class Baseline>
-  Result rate(std::size_t page_bytes, std::size_t ring_pages, std::size_t count,
+  Result rate(const stream::Stage& stage, const SummedPages& pages, std::size_t count,
               const std::string& name, std::size_t laps, const Baseline& baseline) const {
     constexpr Effort kEffort{.warm_up_runs = 1, .min_runs = 3, .max_runs = 7, .budget_us = 100'000};
-    const Bytes pages = random_pages(ring_pages, page_bytes);
-    std::vector<std::uint64_t> sums;
-    for (std::size_t offset = 0; offset < pages.size(); offset += page_bytes) {
-      sums.push_back(byte_sum(std::span(pages).subspan(offset, page_bytes)));
-    }
-    auto filled =
-        std::make_unique<FilledRing>(device_, stream::checksum(device_, page_bytes), pages, sums);
+    auto filled = std::make_unique<FilledRing>(device_, stage, pages);
     const Samples samples = sample("ringlane", [&] { return filled->run(count); }, count, kEffort);
     filled.reset();
 
-    const Buffer ring = device_.upload(std::span(pages), Memory::host);
+    const Buffer ring = device_.upload(std::span(pages.bytes), Memory::host);
     std::vector<Samples> rivals;
     for (const std::size_t streams : {1, 2, 4}) {
-      if (const Runner run = baseline(ring, std::span<const std::uint64_t>(sums), streams)) {
+      if (const Runner run = baseline(ring, std::span(pages.sums), streams)) {
         rivals.push_back(measure_baseline(
-            device_, name, [&] { return sample(name, run, laps * ring_pages, kEffort); }));
+            device_, name, [&] { return sample(name, run, laps * pages.sums.size(), kEffort); }));
       }
     }
     return compare(samples, rivals);
@@ -450,11 +553,15 @@ void run_stream(Suite& suite) {
   StreamCases cases(suite.device());
   suite.run("page-4k", [&] { return cases.page(0.5); });
   suite.run("page-4k-p99", [&] { return cases.page(0.99); });
+  suite.run("page-4k-p999", [&] { return cases.page(0.999); });
+  suite.run("page-4k-plain", [&] { return cases.plain_page(); });
   suite.run("page-4k-callback", [&] { return cases.page_to_callback(); });
   suite.run("page-4k-shm", [&] { return cases.page_in_shared_memory(kSmallPageBytes); });
   suite.run("page-4k-shm-gated", [&] { return cases.page_in_shared_memory(2 * kSmallPageBytes); });
   suite.run_if_named("page-4k-idle", [&] { return cases.page_after_idling(); });
-  suite.run("rate-4k", [&] { return cases.small_rate(); });
+  suite.run("rate-4k", [&] { return cases.small_rate(false); });
+  suite.run("rate-4k-plain", [&] { return cases.small_rate(true); });
+  suite.run("rate-4k-recorded", [&] { return cases.recorded_rate(); });
   suite.run("rate-1m", [&] { return cases.large_rate(); });
   suite.run("jungfrau-frame", [&] { return cases.frame(false, true); });
   suite.run("jungfrau-veto", [&] { return cases.frame(true, true); });

@@ -124,8 +124,8 @@ class LaunchedFrame final : public RingConsumer {
         jungfrau_(module, "jungfrau"),
         veto_(module, "veto"),
         out_(device.allocate(stream::kJungfrauPixels * sizeof(float))),
-        tally_(device.allocate(sizeof(std::uint64_t))) {
-    tally_.fill(std::uint64_t{0});
+        sum_(device.allocate(sizeof(std::uint64_t))) {
+    sum_.fill(std::uint64_t{0});
   }
 
   /// Launches take longer than packets, so pieces are few, and the last starts well before the end.
@@ -154,11 +154,11 @@ class LaunchedFrame final : public RingConsumer {
   void launch_until(unsigned end) {
     const unsigned first = std::exchange(launched_, end);
     jungfrau_(stream(), end - first, kThreads, bring(), out_.data(), job_.pedestal.data(),
-              job_.gain.data(), first, kBlocks, tally_.data(),
+              job_.gain.data(), first, kBlocks, sum_.data(),
               job_.vetoes ? CUdeviceptr{0} : answer_address(), claimed());
     if (job_.vetoes) {
       veto_(stream(), end - first, kThreads, out_.data(), job_.threshold, job_.min_pixels, first,
-            kBlocks, tally_.data(), answer_address(), claimed());
+            kBlocks, sum_.data(), answer_address(), claimed());
     }
   }
 
@@ -166,7 +166,7 @@ class LaunchedFrame final : public RingConsumer {
   PageKernel jungfrau_;
   PageKernel veto_;
   Buffer out_;
-  Buffer tally_;
+  Buffer sum_;
   unsigned launched_ = 0;
 };
 
