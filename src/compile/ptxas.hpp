@@ -1,4 +1,4 @@
-// Judging hand-written PTX where there is no driver to do it.
+// Checking PTX with ptxas, for when there is no device whose driver would.
 #pragma once
 
 #include <string>

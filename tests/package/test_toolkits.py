@@ -18,11 +18,13 @@ SAXPY = ROOT / "examples/kernels/saxpy.cu"
 # What the library defines when it compiles the kernels of these folders.
 DEFINES = {
     "libs/linalg/device": [
-        *("LINALG_REAL=double", "LINALG_COLUMN_MAJOR=0", "LINALG_ALIGNED=1"),
+        *("LINALG_REAL=double", "LINALG_SINGLE=0", "LINALG_COLUMN_MAJOR=0", "LINALG_ALIGNED=1"),
         *("LINALG_BLOCKS=1", "LINALG_STAGES=3", "LINALG_WIRED=1"),
     ],
     "python/ringlane": ["REAL=double"],
 }
+# Hopper's own instructions, which only nvcc compiles.
+NOT_FOR_NVRTC = {"wgmma.cu"}
 
 
 def embedded_kernels():
@@ -32,7 +34,9 @@ def embedded_kernels():
         unit = Path(entry["file"])
         if unit.parent.name == "embedded" and not unit.is_relative_to(BUILD / "tests"):
             sources.add(Path(re.search(r'\.incbin "(.*)"', unit.read_text())[1]))
-    return sorted(source for source in sources if source.suffix == ".cu")
+    return sorted(
+        each for each in sources if each.suffix == ".cu" and each.name not in NOT_FOR_NVRTC
+    )
 
 
 class Toolkits(unittest.TestCase):
@@ -77,7 +81,10 @@ class OldestNvrtc(Toolkits):
             for target in "sm_75", "sm_86", "sm_90", "sm_120":
                 with self.subTest(source=source.name, target=target):
                     words = [f"-D{define}" for define in defines]
-                    self.compile(source, *words, target=target, RINGLANE_NVRTC=OLDEST_NVRTC)
+                    # Only a later NVRTC knows sm_120, so there the search may take the toolkit's.
+                    nvrtc = "" if target == "sm_120" else OLDEST_NVRTC
+                    search = {"RINGLANE_NVRTC": nvrtc, "RINGLANE_NVRTC_PATH": OLDEST}
+                    self.compile(source, *words, target=target, **search)
 
     def test_a_newer_gpu_gets_ptx_for_the_newest_architecture_that_it_knows(self):
         log = self.compile(target="sm_120", RINGLANE_NVRTC=OLDEST_NVRTC)

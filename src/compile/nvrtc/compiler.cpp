@@ -57,7 +57,7 @@ std::string requested_architecture(std::string_view target, const std::vector<st
 
 std::string choose_architecture(const Library& library, std::string_view target,
                                 const std::vector<std::string>& given) {
-  const std::string requested = requested_architecture(target, given);
+  std::string requested = requested_architecture(target, given);
   const int nearest = nearest_architecture(library, target);
   if (nearest == detail::architecture_number(target)) {
     return requested;
@@ -243,7 +243,7 @@ class TypeProbe {
     const Output output = library_.compile(request_);
     if (output.succeeded) {
       for (std::size_t index = 0; index < kernels.size(); ++index) {
-        if (output.symbols[2 * index] == kernels[index]->symbol) {  // The name did mean this one.
+        if (output.symbols[2 * index] == kernels[index]->symbol) {  // It named this kernel.
           detail::apply_types(*kernels[index], output.symbols[2 * index + 1]);
         }
       }
