@@ -7,6 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 command_packages=(
   g++ cmake ninja-build
   libfmt-dev libboost-context-dev libxxhash-dev      # the library
+  libzstd-dev liblz4-dev                             # compressed fatbins
   libcli11-dev nlohmann-json3-dev                    # the command
   libfast-float-dev zlib1g-dev                       # Matrix Market
 )

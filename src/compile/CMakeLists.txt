@@ -1,12 +1,21 @@
 ringlane_layer(ringlane_compile
-  cache.cpp compile.cpp cuda_binary.cpp element.cpp files.cpp hash.cpp image.cpp includes.cpp
-  kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
+  cache.cpp compile.cpp cubin.cpp cuda_binary.cpp element.cpp fatbin.cpp files.cpp hash.cpp
+  image.cpp includes.cpp kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
   nvrtc/compiler.cpp nvrtc/library.cpp
   nvrtc/search.cpp nvrtc/versions.cpp)
 target_link_libraries(ringlane_compile PUBLIC ringlane_files)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(ringlane_compile SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+foreach(library zstd lz4)  # For compressed fatbins.
+  find_path(${library}_INCLUDE_DIR ${library}.h)
+  find_library(${library}_LIBRARY ${library})
+  if(NOT ${library}_INCLUDE_DIR OR NOT ${library}_LIBRARY)
+    message(FATAL_ERROR "${library} was not found: install lib${library}-dev")
+  endif()
+  target_include_directories(ringlane_compile SYSTEM PRIVATE ${${library}_INCLUDE_DIR})
+  target_link_libraries(ringlane_compile PUBLIC ${${library}_LIBRARY})
+endforeach()
 set_source_files_properties(compile.cpp PROPERTIES
   COMPILE_DEFINITIONS RINGLANE_VERSION="${PROJECT_VERSION}")
 if(CUDAToolkit_FOUND)

@@ -32,7 +32,7 @@ namespace {
 constexpr std::string_view kCpu = "cpu";
 
 /// Part of every cache key. Raise it when the same input must give a different image.
-constexpr std::string_view kRevision = "1";
+constexpr std::string_view kRevision = "2";
 
 bool is_opencl(std::string_view target) { return target.starts_with("opencl:"); }
 
@@ -187,6 +187,10 @@ Image build(const Job& job, Includes& includes) {
     image = std::move(compilation.image);
   } else {
     image = nvrtc::compile(job.source, job.target, job.options, includes, declarations);
+    const auto fmad = option_values(job.options.compiler_options, {"--fmad", "-fmad"});
+    if (!fmad.empty() && fmad.back() == "false") {
+      image.ptx += ptx::kUnfusedMark;
+    }
   }
   for (KernelInfo& kernel : image.kernels) {
     name_parameters(declarations, kernel);

@@ -44,11 +44,13 @@ set(arrays ${names} io/dtype.cpp io/file.cpp io/npy*.cpp)
 add_fuzzer(arguments ${arrays} cli/kernel_arguments.cpp cli/parse.cpp cli/value.cpp
   stream/sources/field.cpp)
 add_fuzzer(capture io/byte_reader.cpp io/capture.cpp io/datagrams.cpp io/endpoint.cpp)
+add_fuzzer(fatbin compile/cubin.cpp compile/fatbin.cpp)
+target_link_libraries(fuzz-fatbin PRIVATE ${zstd_LIBRARY} ${lz4_LIBRARY})
 add_fuzzer(frames io/endpoint.cpp stream/sources/assembler.cpp stream/sources/counter.cpp
   stream/sources/field.cpp stream/sources/frame_table.cpp stream/sources/intake.cpp
   stream/sources/numbering.cpp stream/sources/sender.cpp)
 add_fuzzer(image ${names} compile/cuda_binary.cpp compile/hash.cpp compile/image.cpp
-  compile/kernels.cpp compile/ptx/*.cpp
+  compile/cubin.cpp compile/fatbin.cpp compile/kernels.cpp compile/ptx/*.cpp
   compile/amd/assembler.cpp compile/amd/code_object.cpp compile/amd/elf.cpp compile/amd/metadata.cpp
   compile/amd/recognise.cpp compile/amd/target.cpp)
 add_fuzzer(matrix_market ${arrays} io/lines.cpp io/matrix_market.cpp)

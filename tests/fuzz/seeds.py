@@ -2,9 +2,11 @@
 
 import gzip
 import re
+import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -22,7 +24,7 @@ def arguments():
     texts = """null in:x.npy inout:x.npy:y.npy out:y.npy:float32:4x4 local:0x400 bool:True
         int8:-128 uint64:1e19 float16:6.5e4 float32:inf complex64:1,-2 struct:int16:3,float64:2.5
         2x3x4 0,1,2 1.5ms 0:8 2:2:be:0x3fff"""
-    return [*texts.encode().split(), b"const unsigned long int*", b"cuda::std::uint16_t*"]
+    return texts.encode().split()
 
 
 def capture():
@@ -40,6 +42,21 @@ def capture():
             struct.pack(f"{order}II{len(body)}sI", kind, len(body) + 12, body, len(body) + 12)
             for kind, body in blocks
         )
+
+
+def fatbin():
+    """An empty kernel, as nvcc packs it in each way. Without nvcc, one entry of plain PTX."""
+    entry = struct.pack("<HHIQ4I4Q8s", 1, 1, 64, 8, 0, 0, 0, 75, 0, 0, 0, 0, b".version")
+    yield struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry
+    if not shutil.which("nvcc"):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        source, product = Path(folder, "k.cu"), Path(folder, "k")
+        source.write_text("__global__ void k() {}")
+        packings = [["-fatbin", f"--compress-mode={mode}"] for mode in ("none", "speed", "size")]
+        for options in [*packings, ["-fatbin", "--fmad=false"], ["-cubin"]]:
+            subprocess.run(["nvcc", "-arch=sm_90", *options, source, "-o", product], check=True)
+            yield product.read_bytes()
 
 
 def frames():
@@ -127,7 +144,8 @@ def source():
 
 
 if __name__ == "__main__":
-    for seeds in arguments, capture, frames, image, matrix_market, npy, packets, ptx, shm, source:
+    targets = arguments, capture, fatbin, frames, image, matrix_market, npy, packets, ptx, shm
+    for seeds in (*targets, source):
         folder = Path(sys.argv[1], seeds.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds()):

@@ -148,6 +148,17 @@ TEST(PtxRounding, RefusesKernelsInWhichItMayChooseOtherwise) {
   }
 }
 
+TEST(PtxRounding, FusesNothingIfTheLaunchedCodeDoesNot) {
+  const std::string body =
+      "ld.f32 %f1, [%rd0];" + kProduct + kBranch + kSum + "st.f32 [%rd0], %f2;";
+  const Module module = Module::parse(module_with(body).append(kUnfusedMark));
+  for (const std::string& text :
+       {module.adapt({"k"}, "pre").text, module.with_dependent_launch({"k"})}) {
+    EXPECT_TRUE(mentions(text, "mul.rn.f32"));
+    EXPECT_TRUE(mentions(text, "sub.rn.f32"));
+  }
+}
+
 std::string reason_for_target(std::string_view target, std::string_view body) {
   std::string text = module_with(body, ".shared .u32 s;");
   return Module::parse(text.replace(text.find("sm_90"), 5, target)).entries().at(0).reason;

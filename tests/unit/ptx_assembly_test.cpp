@@ -113,6 +113,15 @@ TEST_F(PtxAssembly, CompiledKernelsThatWaitAreFound) {
   EXPECT_EQ(waiting_, (std::vector<std::string>{"grid_barrier", "signalled"}));
 }
 
+TEST_F(PtxAssembly, AdaptedCodeHeedsFmadFalse) {
+  const std::string source = R"(extern "C" __global__ void k(float* x) {
+    asm("mul.f32 %0, %0, %0; add.f32 %0, %0, %1;" : "+f"(x[0]) : "f"(x[1])); })";
+  const detail::Image image =
+      detail::compile_image(source, "sm_75", {.compiler_options = {"--fmad=false"}});
+  EXPECT_TRUE(
+      compile_test::mentions(Module::parse(image.ptx).adapt({"k"}, "test").text, "mul.rn.f32"));
+}
+
 TEST_F(PtxAssembly, HandWrittenPtxIsResident) {
   EXPECT_EQ(assemble(std::string(kTests) + "unit/ptx_hand_written.ptx"), 1U)
       << testing::PrintToString(refused_);

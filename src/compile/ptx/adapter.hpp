@@ -32,6 +32,10 @@ inline constexpr std::size_t kMaxModuleBytes = std::size_t{256} << 20U;
 /// Of braces and brackets.
 inline constexpr std::size_t kMaxNesting = 256;
 
+/// PTX does not record that the launched code was assembled with `--fmad=false`. Whoever knows that
+/// appends this comment, and adapted code then fuses nothing either.
+inline constexpr std::string_view kUnfusedMark = "\n// Assembled with --fmad=false.\n";
+
 struct Parameter {
   std::string name;
   std::string type;         ///< Of one element, with no dot: "u64", "f32", "b8".

@@ -62,8 +62,8 @@ class DependentModule {
   }
 
   // A read-only load may move above the wait, and may hit a line that was cached before it.
-  static std::string coherent_opcode(const Statement& statement) {
-    std::string opcode(statement.text == "ldu" ? "ld" : statement.text);
+  [[nodiscard]] std::string coherent_opcode(const Statement& statement) const {
+    std::string opcode = opcode_stem(syntax_, statement);
     for (const std::string_view modifier : statement.modifiers) {
       opcode += modifier == ".nc" ? "" : modifier;
     }

@@ -291,6 +291,13 @@ bool has_floating_type(const Statement& statement) {
   return std::ranges::any_of(statement.modifiers, is_floating_type);
 }
 
+bool leaves_rounding_open(const Statement& statement) {
+  return has_floating_type(statement) &&
+         std::ranges::none_of(statement.modifiers, [](std::string_view modifier) {
+           return is_among(modifier, {".rn", ".rz", ".rm", ".rp"});
+         });
+}
+
 std::optional<Reference> reference_in(const Operand& operand) {
   const bool is_bracketed = operand.front().text == "[" && operand.back().text == "]";
   auto term = operand.begin() + (is_bracketed ? 1 : 0);

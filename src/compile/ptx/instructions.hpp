@@ -84,6 +84,8 @@ bool has_wide_type(const Statement& statement);
 /// For a modifier such as ".f32" or ".bf16x2".
 bool is_floating_type(std::string_view modifier);
 bool has_floating_type(const Statement& statement);
+/// Whether it works on floating-point numbers, and names no rounding mode.
+bool leaves_rounding_open(const Statement& statement);
 
 /// An operand of the form `name`, `name+4`, `[name]` or `[name+-4]`.
 struct Reference {

@@ -542,7 +542,9 @@ class Parser {
 }  // namespace
 
 Syntax parse_syntax(std::string_view source, std::string_view file_name) {
-  return Parser(source, file_name).parse();
+  Syntax syntax = Parser(source, file_name).parse();
+  syntax.is_unfused = source.ends_with(kUnfusedMark);
+  return syntax;
 }
 
 }  // namespace ringlane::ptx

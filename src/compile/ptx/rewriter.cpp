@@ -121,7 +121,7 @@ class Rewriter {
       return "cvt.u16.u32";
     }
     // The read-only and constant caches are not refreshed between tasks.
-    std::string opcode(statement.text == "ldu" ? "ld" : statement.text);
+    std::string opcode = opcode_stem(variant_.syntax, statement);
     for (const std::string_view modifier : statement.modifiers) {
       if (modifier == ".const") {
         opcode += ".global";

@@ -13,13 +13,6 @@
 namespace ringlane::ptx {
 namespace {
 
-bool leaves_rounding_open(const Statement& statement) {
-  return has_floating_type(statement) &&
-         std::ranges::none_of(statement.modifiers, [](std::string_view modifier) {
-           return is_among(modifier, {".rn", ".rz", ".rm", ".rp"});
-         });
-}
-
 // Not a doubling, which needs its operand twice.
 bool is_sum(const Statement& statement) {
   const std::vector<Operand>& operands = statement.operands;
@@ -85,7 +78,7 @@ class RoundingAnalysis {
       std::string_view hazard;
       if (is_approximate(node) && is_latent_operand(node, at(node).operands.size() - 1)) {
         hazard = "it approximates a function of a value that may become a constant";
-      } else if (is_product(at(node))) {
+      } else if (is_product(at(node)) && !syntax_.is_unfused) {
         rounding.stores_product |= reaches_store_[node];
         rounding.may_fuse |= reaches_sum_[node] || reaches_scale_[node];
         hazard = hazard_of_product(node);

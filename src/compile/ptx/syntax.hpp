@@ -109,6 +109,7 @@ struct Syntax {
   std::string_view version;
   std::string_view target;
   bool has_64_bit_addresses = false;
+  bool is_unfused = false;        ///< It ends with kUnfusedMark.
   bool is_for_debugging = false;  ///< As from `nvcc -G`, which turns the optimiser off.
   /// Whether an initialiser holds an offset into the constant bank, as opposed to a generic
   /// address.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "compile/ptx/instructions.hpp"
+
 namespace ringlane::ptx {
 
 std::string text_of(const Operand& operand) {
@@ -19,6 +21,13 @@ std::string predicate_of(const Guard& guard, bool is_inverted) {
 
 std::string guard_of(const Statement& statement) {
   return statement.guard ? fmt::format("@{} ", predicate_of(*statement.guard)) : "";
+}
+
+std::string opcode_stem(const Syntax& syntax, const Statement& statement) {
+  const bool is_pinned = syntax.is_unfused && is_among(statement.text, {"add", "sub", "mul"}) &&
+                         leaves_rounding_open(statement);
+  return fmt::format("{}{}", statement.text == "ldu" ? "ld" : statement.text,
+                     is_pinned ? ".rn" : "");
 }
 
 std::string join(const std::vector<std::string>& parts) {

@@ -18,6 +18,10 @@ std::string predicate_of(const Guard& guard, bool is_inverted = false);
 /// "@p ", or nothing.
 std::string guard_of(const Statement& statement);
 
+/// The opcode for a copy of the statement, up to its modifiers. `ldu` reads through a cache that
+/// may be stale, so it becomes `ld`; and where nothing may be fused, sums and products gain `.rn`.
+std::string opcode_stem(const Syntax& syntax, const Statement& statement);
+
 /// With commas between those that are not empty.
 std::string join(const std::vector<std::string>& parts);
 
