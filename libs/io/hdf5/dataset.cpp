@@ -102,8 +102,8 @@ class Dataset final : public Hdf5Dataset {
     for (std::size_t axis = 1; axis < shape.size(); ++axis) {
       bytes *= static_cast<double>(shape[axis] + chunk[axis] - 1);
     }
-    check_(H5Pset_chunk_cache(access, kCacheSlots,
-                              static_cast<std::size_t>(std::min(2 * bytes, kMaxCacheBytes)), 1));
+    const auto cache_bytes = static_cast<std::size_t>(std::min(2 * bytes, kMaxCacheBytes));
+    check_(H5Pset_chunk_cache(access, kCacheSlots, cache_bytes, 1.0));
     return access;
   }
 
