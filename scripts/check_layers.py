@@ -42,9 +42,9 @@ MAY_INCLUDE: dict[str, list[str]] = {
     # It only launches kernels. The CPU's executor does all that lies between them.
     "src/backends/opencl/": [*BACK_END, "src/backends/cpu/", "<CL/"],
     # The clients of the public API.
-    "libs/io/": [API, BASE],
+    "libs/io/": [API, LINALG, BASE],
     LINALG: [API],
-    "libs/linalg/": [DEVICE, API, LINALG],
+    "libs/linalg/": [DEVICE, API, LINALG, BASE, "libs/io/"],
     STREAM: [API],
     "libs/stream/": [DEVICE, API, STREAM, BASE, "libs/io/"],
     HSA: ["<hsa/"],
@@ -66,7 +66,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
         *(*PUBLIC, MPI, PORTING, "<cuda", "<CL/", "<mpi"),
         "src/base/library.hpp",
         # A baseline runs without ringlane, but on the same OpenBLAS and the same board's driver.
-        *("libs/linalg/layout.hpp", "libs/linalg/openblas.hpp", "libs/stream/board.hpp"),
+        *("libs/linalg/device/abi.hpp", "libs/linalg/openblas.hpp", "libs/stream/board.hpp"),
     ],
     "bench/exec/": ["<cuda"],  # Its programs know nothing of ringlane.
     "bench/porting/": [API, PORTING, "<cuda"],

@@ -4,7 +4,7 @@
 #include <memory>
 #include <ringlane/linalg/blocks.hpp>
 
-#include "linalg/device/stairs.hpp"
+#include "linalg/device/blocks_abi.hpp"
 
 namespace ringlane::linalg::detail {
 

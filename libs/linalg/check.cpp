@@ -133,7 +133,7 @@ void generate(const Device& device, const Matrix& matrix) {
   const Matrix by_rows = a.order == Order::row_major ? a : transposed(a);
   const int n = static_cast<int>(a.rows);
   if (!device.capabilities().host_memory) {
-    run(device, compile_kernels(device, Source::check, a.scalar).kernel("generate"), a.batch * n,
+    run(device, load_module(device, {Source::check, a.scalar}).kernel("generate"), a.batch * n,
         a.buffer, strides(by_rows), n);
     return;
   }
@@ -158,7 +158,7 @@ Residual::Residual(const Device& device, const Matrix& a, Triangle triangle)
   }
   diagonal_ = device_.allocate(a.rows * sizeof(double), Memory::host);
   if (!device_.capabilities().host_memory) {
-    kernels_ = compile_kernels(device, Source::check, a.scalar);
+    kernels_ = load_module(device, {Source::check, a.scalar});
     run(device, kernels_.kernel("copy_diagonal"), divide_up(a.rows, abi::kCheckThreads), a.buffer,
         strides(lower_), a.rows, diagonal_);
     return;

@@ -35,9 +35,7 @@ std::int64_t count_squares(std::int64_t rows, std::int64_t columns) {
 
 Program compile_blocks(const Device& device, Scalar scalar) {
   if (device.capabilities().cuda_source) {
-    return compile_kernels(
-        device, Source::blocks, scalar,
-        {{"LINALG_COLUMN_MAJOR", "0"}, {"LINALG_ALIGNED", "0"}, {"LINALG_STAGES", "1"}});
+    return load_module(device, {Source::blocks, scalar});
   }
   return device.compile(
       std::string(embedded::linalg_tiled_cl()).append(embedded::linalg_blocks_cl()),
@@ -51,7 +49,7 @@ class KernelBlocks final : public BlockEngine {
  public:
   KernelBlocks(const Program& program, int product_threads)
       : copy_(program.kernel("copy_block")),
-        factor_(program.kernel("factor_tile")),
+        factor_(program.kernel("factor_block")),
         solve_(program.kernel("solve_rows")),
         subtract_(program.kernel("subtract_blocks")),
         product_threads_(product_threads) {}
@@ -75,8 +73,8 @@ class KernelBlocks final : public BlockEngine {
     Operand x = operand(b);
     Operand l = operand(t);
     if (triangle == Triangle::upper) {
-      x.strides = transposed(upside_down(transposed(x.strides), t.rows));
-      l.strides = transposed(upside_down(transposed(upside_down(l.strides, t.rows)), t.rows));
+      x.strides = x.strides.transposed().upside_down(t.rows).transposed();
+      l.strides = l.strides.reversed(t.rows);
     }
     solve_columns(queue, x, b.rows, l, 0, t.rows);
   }

@@ -1,8 +1,8 @@
-// The Cholesky factorisation on a CUDA device: which kernels to launch, and how.
+// Linear algebra on a CUDA device: which kernels to launch, and how.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
-#include <vector>
 
 #include "linalg/engine.hpp"
 #include "linalg/kernels.hpp"
@@ -11,44 +11,7 @@
 namespace ringlane::linalg::detail {
 namespace {
 
-using Counter = std::uint64_t;
-
-/// Submits launches that run one after another, and together act as one task with `options`. A
-/// graph would keep the resident executor awake, on multiprocessors that these launches can use.
-class Sequence {
- public:
-  Sequence(const Queue& queue, const TaskOptions& options, std::int64_t length)
-      : queue_(queue), options_(options), length_(length) {}
-
-  template <class... Args>
-  void add(const Kernel& kernel, const Launch& launch, const Args&... arguments) {
-    const bool is_first = submitted_++ == 0;
-    const bool is_last = submitted_ == length_;
-    TaskOptions own = is_first || is_last ? options_ : TaskOptions{.label = options_.label};
-    if (!is_last) {
-      own.updates.clear();
-    }
-    if (!is_first) {
-      own.waits.clear();
-      // An ordered queue keeps the order itself, but may forget a failure that someone has seen.
-      own.after = {queue_.options().ordered ? (is_last ? first_ : Task{}) : last_};
-    }
-    last_ = queue_.submit(own, kernel, launch, arguments...);
-    if (is_first) {
-      first_ = last_;
-    }
-  }
-
-  [[nodiscard]] const Task& last() const { return last_; }
-
- private:
-  const Queue& queue_;
-  const TaskOptions& options_;
-  std::int64_t length_;
-  std::int64_t submitted_ = 0;
-  Task first_;
-  Task last_;
-};
+constexpr std::int64_t kMaxGridHeight = 65'535;
 
 /// Whether every row or column starts at a multiple of 16 bytes.
 bool is_aligned(const Matrix& matrix) {
@@ -58,162 +21,359 @@ bool is_aligned(const Matrix& matrix) {
   return (start | step * size_of(matrix.scalar)) % kVectorBytes == 0;
 }
 
+std::int64_t count_words(const Buffer& counters) {
+  return static_cast<std::int64_t>(counters.size_bytes() / sizeof(std::uint64_t));
+}
+
+/// A power of two from `least` to `most`, that is `wanted` or more if it can be.
+int threads_for(std::int64_t wanted, int least, int most) {
+  return static_cast<int>(
+      std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(wanted, least, most)));
+}
+
+/// The kernels of small.cu for one size of a group of lanes.
+struct SmallKernels {
+  int order;
+  std::string_view factor;
+  std::string_view solve;
+  std::string_view invert;
+
+  static const SmallKernels& holding(std::int64_t n) {
+    static constexpr std::array<SmallKernels, 4> kAll{{
+        {4, "factor_small_4", "solve_small_4", "invert_small_4"},
+        {8, "factor_small_8", "solve_small_8", "invert_small_8"},
+        {16, "factor_small_16", "solve_small_16", "invert_small_16"},
+        {32, "factor_small_32", "solve_small_32", "invert_small_32"},
+    }};
+    return *std::ranges::find_if(kAll, [&](const SmallKernels& each) { return each.order >= n; });
+  }
+
+  [[nodiscard]] Launch launch(std::int64_t groups) const {
+    return launched(divide_up(groups, abi::kSmallThreads / order), abi::kSmallThreads);
+  }
+};
+
+abi::Solve describe_solve(const Matrix& lower, System system, const abi::Strides& b,
+                          const Matrix& x) {
+  return {.l = strides(lower),
+          .b = b,
+          .x = strides(x),
+          .batch = x.batch,
+          .counter_words = 0,
+          .n = static_cast<int>(x.rows),
+          .right_hand_sides = static_cast<int>(x.columns),
+          .forward = system != System::l_transposed,
+          .backward = system != System::l,
+          .aligned = is_aligned(lower) && is_aligned(x),
+          .identity = false};
+}
+
 class KernelEngine final : public Engine {
  public:
-  KernelEngine(const Device& device, const Matrix& lower, const Panels& panels)
-      : Engine(device, lower), n_(static_cast<int>(lower.rows)) {
-    if (is_empty(lower)) {
+  KernelEngine(const Device& device, const KernelChoices& choices)
+      : Engine(device),
+        kernels_(Kernels::of(device)),
+        choices_(choices),
+        gpu_(this->device().info()),
+        has_wgmma_(has_wgmma(device)),
+        // At least the kernels' kDefaultStages.
+        stages_(4 * abi::kTile * abi::kStageBytesPerRow <= gpu_.max_shared_bytes ? 4 : 3) {}
+
+  void prepare(const Matrix& lower) const override {
+    kernels_->load({Source::support, lower.scalar});
+    if (lower.rows <= abi::kSmallOrder) {
+      kernels_->load({Source::small, lower.scalar});
       return;
     }
-    // Matrices of a few tiles mostly wait for memory, and floats leave registers for a third block.
-    blocks_per_unit_ =
-        lower.scalar == Scalar::float32 && lower.batch > 1 && n_ <= 4 * abi::kTile ? 3 : 2;
-    // Four stages hold a whole tile of doubles. Three fit the 64 KiB of the smallest GPUs.
-    const std::size_t shared_bytes = device.info().max_shared_bytes;
-    stages_ = blocks_per_unit_ * 4 * abi::kTile * abi::kStageBytesPerRow <= shared_bytes ? 4 : 3;
-    solver_ = compile_kernels(device, Source::solve, lower.scalar);
-    if (n_ <= abi::kSmallOrder) {
-      factor_ = compile(Source::small).kernel("factor_small");
+    kernels_->load({Source::factor, lower.scalar, lower.order});
+    kernels_->load({Source::solve, lower.scalar});
+    kernels_->load({Source::vector, lower.scalar});
+    if (uses_wgmma(lower) && lower.rows > panels_for(lower).last_width) {
+      kernels_->load({Source::wgmma, lower.scalar});
+    }
+  }
+
+  void copy(Sequence& steps, const Copy& copy) const override {
+    // A block covers whole sectors both ways, in case the source is transposed.
+    constexpr int kMaxWidth = 32;
+    constexpr int kEntriesPerThread = 8;
+    const View& from = copy.from;
+    const abi::Copy arguments{strides(copy.to),
+                              strides(from),
+                              from.batch,
+                              static_cast<int>(from.rows),
+                              static_cast<int>(from.columns),
+                              copy.part};
+    const std::int64_t length = arguments.by_columns() ? from.rows : from.columns;
+    const std::int64_t lines = from.batch * (arguments.by_columns() ? from.columns : from.rows);
+    const int width = threads_for(length, 1, kMaxWidth);
+    const int height = abi::kCopyThreads / width;
+    const Dim3 grid{divide_up(lines, height),
+                    std::min(divide_up(length, width * kEntriesPerThread), kMaxGridHeight)};
+    steps.launch(kernel(Source::support, from.scalar, "copy_matrices"),
+                 launched(grid, {width, height}), copy.to.buffer, from.buffer, arguments,
+                 copy.to_index, copy.from_index, copy.shifts, copy.predicate);
+  }
+
+  void factor(Sequence& steps, const View& a, const Matrix& lower, const Status& status,
+              const FactorOptions& how) const override {
+    const int n = static_cast<int>(lower.rows);
+    abi::Panel panel{.source = strides(a),
+                     .target = strides(lower),
+                     .batch = lower.batch,
+                     .counter_words = 0,
+                     .n = n,
+                     .first = 0,
+                     .width = n,
+                     .aligned = is_aligned(lower),
+                     .clear_other_triangle = how.clear_other_triangle,
+                     .refuse_infinity = how.refuse_infinity};
+    if (n <= abi::kSmallOrder) {
+      const SmallKernels& small = SmallKernels::holding(n);
+      steps.launch(kernel(Source::small, lower.scalar, small.factor), small.launch(lower.batch),
+                   a.buffer, lower.buffer, status.info, status.failed, panel);
       return;
     }
-    factor_ = compile(Source::factor).kernel("factor_panel");
-    int first = 0;
-    if (n_ > panels.last_width && pipeline_bytes(abi::kTrailingTile) <= shared_bytes) {
-      update_trailing_ = compile(Source::trailing).kernel("update_trailing");
-      for (; n_ - first > panels.last_width; first += panels.width) {
-        add_panel(first, panels.width);
+    const Panels panels = panels_for(lower);
+    // The first panel and its update read all of the source, and the others work in place.
+    for (Buffer source = a.buffer; panel.first < n; panel.first += panel.width) {
+      const bool is_last = n - panel.first <= panels.last_width;
+      panel.width = is_last ? n - panel.first : panels.width;
+      factor_panel(steps, source, lower, status, panel);
+      if (!is_last) {
+        update_trailing(steps, source, lower, panel);
       }
+      source = lower.buffer;
+      panel.source = panel.target;
     }
-    add_panel(first, n_ - first);
   }
 
-  Task factor(const Queue& queue, const TaskOptions& options) const override {
-    const Buffer& a = lower().buffer;
-    if (n_ <= abi::kSmallOrder) {
-      const std::int64_t blocks = divide_up(lower().batch, abi::kSmallThreads / 32);
-      return queue.submit(options, factor_, launched(blocks, abi::kSmallThreads), a, panel(0, n_),
-                          info());
+  void solve(Sequence& steps, const Matrix& lower, System system, const View& b,
+             const Matrix& x) const override {
+    const abi::Solve solve = describe_solve(lower, system, strides(b), x);
+    if (solve.n <= abi::kSmallOrder) {
+      const SmallKernels& small = SmallKernels::holding(solve.n);
+      steps.launch(kernel(Source::small, x.scalar, small.solve),
+                   small.launch(x.batch * divide_up(x.columns, small.order)), lower.buffer,
+                   b.buffer, x.buffer, solve);
+      return;
     }
-    Sequence sequence(queue, options, 2 * std::ssize(panels_) - 1);
-    for (const auto& [part, counters] : panels_) {
-      sequence.add(factor_, panel_launch(part), a, part, counters, info());
-      if (part.first + part.width < n_) {
-        sequence.add(update_trailing_, trailing_launch(part), a, part);
-      }
+    const Solver solver = choices_.solver.value_or(solver_for(solve));
+    if (solver == Solver::warps && solve.n <= abi::kWarpOrder) {
+      steps.launch(
+          kernel(Source::vector, x.scalar, "solve_by_warps"),
+          launched(divide_up(x.batch * x.columns, abi::kSmallThreads / 32), abi::kSmallThreads),
+          lower.buffer, b.buffer, x.buffer, solve);
+    } else if (solver == Solver::vectors) {
+      solve_vectors(steps, lower, b.buffer, x.buffer, solve);
+    } else {
+      solve_tiles(steps, lower, b.buffer, x.buffer, solve);
     }
-    return sequence.last();
   }
 
-  /// L' X = Y is a lower triangular system too, once its rows and columns are reversed.
-  Task solve(const Queue& queue, const Matrix& b, const TaskOptions& options) const override {
-    abi::SolveStep step{.l = strides(lower()),
-                        .b = strides(b),
-                        .batch = b.batch,
-                        .n = n_,
-                        .right_hand_sides = static_cast<int>(b.columns),
-                        .first = 0,
-                        .last = 0};
-    Sequence sequence(queue, options, 2 * (2 * divide_up(n_, kRowsPerStep) - 1));
-    add_substitution(sequence, b, step);
-    step.l = upside_down(transposed(upside_down(step.l, n_)), n_);
-    step.b = upside_down(step.b, n_);
-    add_substitution(sequence, b, step);
-    return sequence.last();
+  /// As LAPACK does: Y = inverse(L), from Y L = I, and then Y' Y.
+  void invert(Sequence& steps, const Matrix& lower, const Matrix& result) const override {
+    abi::Solve product = describe_solve(lower, System::a, {}, result);
+    if (product.n <= abi::kSmallOrder) {
+      const SmallKernels& small = SmallKernels::holding(product.n);
+      steps.launch(kernel(Source::small, lower.scalar, small.invert), small.launch(lower.batch),
+                   lower.buffer, result.buffer, product);
+      return;
+    }
+    abi::Solve solve = describe_solve(lower, System::l_transposed, {}, transposed(result));
+    solve.identity = true;
+    solve_tiles(steps, lower, result.buffer, result.buffer, solve);
+
+    product.aligned = is_aligned(result);
+    const auto multiply = [&](std::int64_t tiles, int on_diagonal) {
+      steps.launch(kernel(Source::solve, lower.scalar, "multiply_inverse"),
+                   launched(lower.batch * tiles, abi::kTileThreads, pipeline_bytes(abi::kTile)),
+                   result.buffer, product, on_diagonal);
+    };
+    if (product.tiles() > 1) {
+      multiply(std::int64_t{product.tiles()} * product.tiles(), 0);
+    }
+    multiply(product.tiles(), 1);
+    mirror(steps, result);
   }
 
-  Task log_determinant(const Queue& queue, const Buffer& result,
-                       const TaskOptions& options) const override {
-    return queue.submit(options, solver_.kernel("log_determinant"),
-                        launched(lower().batch, abi::kLogThreads), lower().buffer, strides(lower()),
-                        n_, info(), result);
+  void rotate(Sequence& steps, const Matrix& lower, const Modification& change) const override {
+    const abi::Modification arguments{strides(lower),  strides(change.v),
+                                      lower.batch,     static_cast<int>(lower.rows),
+                                      change.downdate, change.first};
+    steps.launch(kernel(Source::support, lower.scalar, "make_rotations"), scan_launch(lower),
+                 change.p, change.rotations, change.status.info, change.any_failed,
+                 change.status.failed, arguments);
+    steps.launch(kernel(Source::support, lower.scalar, "rotate_rows"),
+                 launched(lower.batch * divide_up(lower.rows, abi::kRotateRows),
+                          threads_for(lower.rows, 32, abi::kRotateThreads)),
+                 lower.buffer, change.v.buffer, change.rotations, change.any_failed, arguments);
+  }
+
+  void log_determinant(Sequence& steps, const Matrix& lower, const Buffer& info,
+                       const Buffer& result) const override {
+    steps.launch(kernel(Source::support, lower.scalar, "log_determinant"), scan_launch(lower),
+                 lower.buffer, strides(lower), static_cast<int>(lower.rows), info, result);
   }
 
  private:
-  static constexpr int kRowsPerStep = 4 * abi::kSolveRows;
-
-  [[nodiscard]] bool is_wired() const { return lower().batch == 1; }
-
-  [[nodiscard]] Program compile(Source source) const {
-    return compile_kernels(
-        device(), source, lower().scalar,
-        {{"LINALG_COLUMN_MAJOR", lower().order == Order::column_major ? "1" : "0"},
-         {"LINALG_ALIGNED", is_aligned(lower()) ? "1" : "0"},
-         {"LINALG_BLOCKS", std::to_string(blocks_per_unit_)},
-         {"LINALG_STAGES", std::to_string(stages_)},
-         {"LINALG_WIRED", is_wired() ? "1" : "0"}});
-  }
-
-  [[nodiscard]] abi::Panel panel(int first, int width) const {
-    return {lower().leading_dimension, lower().batch_stride, lower().batch, n_, first, width};
+  [[nodiscard]] const Kernel& kernel(Source source, Scalar scalar, std::string_view name,
+                                     Order order = Order::row_major) const {
+    return kernels_->get({source, scalar, order}, name);
   }
 
   [[nodiscard]] std::size_t pipeline_bytes(int rows) const {
     return stages_ * rows * abi::kStageBytesPerRow;
   }
 
-  void add_panel(int first, int width) {
-    const std::int64_t rows = divide_up(n_ - first, abi::kTile);
-    // Matrices of one tile wait for nothing.
-    const std::int64_t count = 1 + (rows > 1 || is_wired() ? rows * lower().batch : 0);
-    const std::int64_t wires = is_wired() ? 1 + divide_up(width, abi::kTile) : 0;
-    const std::int64_t words = count * abi::kCounterWords +
-                               wires * abi::wire_words(static_cast<int>(size_of(lower().scalar)));
-    const Buffer counters = device().allocate(words * sizeof(Counter));
-    counters.fill(Counter{0});
-    panels_.emplace_back(panel(first, width), counters);
+  /// For a kernel whose blocks draw tickets.
+  [[nodiscard]] std::int64_t blocks_for(std::int64_t tickets, int blocks_per_unit) const {
+    return std::min(tickets, std::int64_t{blocks_per_unit} * gpu_.compute_units);
   }
 
-  [[nodiscard]] Launch panel_launch(const abi::Panel& panel) const {
-    // Up to about this many tiles for each multiprocessor, the chain of pivots sets the time, and a
-    // second block on the multiprocessor would slow it.
-    constexpr std::int64_t kTilesWhileLatencyBound = 12;
-    const DeviceInfo& gpu = device().info();
-    const std::int64_t tiles = abi::count_tiles(panel);
-    std::int64_t blocks = static_cast<std::int64_t>(blocks_per_unit_) * gpu.compute_units;
+  /// For a kernel that has a block for each matrix, and scans its rows.
+  static Launch scan_launch(const Matrix& lower) {
+    constexpr int kRowsPerThread = 4;
+    const int threads = threads_for(lower.rows / kRowsPerThread, 32, abi::kMaxScanThreads);
+    return launched(lower.batch, threads, threads * sizeof(double));
+  }
+
+  [[nodiscard]] bool uses_wgmma(const Matrix& lower) const {
+    return has_wgmma_ && lower.scalar == Scalar::float32;
+  }
+
+  [[nodiscard]] Panels panels_for(const Matrix& lower) const {
+    const int n = static_cast<int>(lower.rows);
+    if (lower.batch > kMaxGridHeight ||
+        pipeline_bytes(abi::kTrailingTile) > gpu_.max_shared_bytes) {
+      return {n, n};
+    }
+    if (choices_.panels) {
+      return *choices_.panels;
+    }
+    if (uses_wgmma(lower)) {
+      // Panels pay once there is enough work to keep every multiprocessor busy between them.
+      return {.last_width = lower.batch == 1  ? 3072
+                            : lower.batch < 8 ? 2048
+                                              : 1024,
+              .width = lower.batch < 4 ? 1024 : 512};
+    }
+    // Above this order, the small tiles of factor_panel wait for memory.
+    return {.last_width = 8192, .width = 2048};
+  }
+
+  void factor_panel(Sequence& steps, const Buffer& source, const Matrix& lower,
+                    const Status& status, abi::Panel panel) const {
+    const std::int64_t tiles = panel.tiles();
+    // How many tiles of one column there are for each multiprocessor. With few, the chain of pivots
+    // sets the time. The limits were measured on Hopper.
+    const double load = static_cast<double>(tiles) / panel.tile_columns() / gpu_.compute_units;
+    std::string_view name = "factor_batch";
+    std::int64_t blocks = blocks_for(tiles, 2);
     std::size_t shared_bytes = pipeline_bytes(abi::kTile);
-    if (panel.batch == 1 && tiles <= kTilesWhileLatencyBound * gpu.compute_units) {
-      blocks = std::max<std::int64_t>(std::int64_t{gpu.compute_units} - device().workers(), 1);
-      shared_bytes = std::max(shared_bytes, gpu.max_shared_bytes / 8 * 5);  // Two do not fit.
+    std::int64_t words = abi::kCounterWords;
+    if (panel.tile_rows() > 1) {  // Matrices of one tile wait for nothing.
+      words += abi::kCounterWords * panel.tile_rows() * panel.batch;
     }
-    return launched(std::min(blocks, tiles), abi::kTileThreads, shared_bytes);
-  }
-
-  [[nodiscard]] Launch trailing_launch(const abi::Panel& panel) const {
-    const std::int64_t tiles = divide_up(n_ - panel.first - panel.width, abi::kTrailingTile);
-    return launched({tiles * abi::kTrailingBand, divide_up(tiles, abi::kTrailingBand), panel.batch},
-                    abi::kTrailingThreads, pipeline_bytes(abi::kTrailingTile));
-  }
-
-  /// Solves L X = B a few rows at a time, and takes each part of X out of the rows below it.
-  void add_substitution(Sequence& sequence, const Matrix& b, abi::SolveStep step) const {
-    const Kernel substitute = solver_.kernel("substitute");
-    const Kernel eliminate = solver_.kernel("eliminate");
-    const std::int64_t groups = b.batch * divide_up(b.columns, abi::kSolveColumns);
-    for (step.first = 0; step.first < n_; step.first = step.last) {
-      step.last = std::min(step.first + kRowsPerStep, n_);
-      sequence.add(substitute, launched(groups, abi::kSolveThreads), lower().buffer, b.buffer,
-                   step);
-      if (step.last < n_) {
-        const Dim3 grid{groups, divide_up(n_ - step.last, abi::kSolveRows)};
-        sequence.add(eliminate, launched(grid, abi::kSolveThreads), lower().buffer, b.buffer, step);
+    if (panel.tile_rows() > 1 && (load <= 1.5 || panel.batch == 1)) {
+      name = "factor_few";
+      const auto tile_bytes = std::int64_t(abi::kTile * abi::kTile * size_of(lower.scalar));
+      words += panel.batch * (1 + panel.tile_columns()) * abi::channel_words(tile_bytes);
+      if (load <= 0.6 && tiles <= 12 * gpu_.compute_units) {
+        // A second block on a multiprocessor would slow the chain.
+        blocks = blocks_for(tiles, 1);
+        shared_bytes = std::max(shared_bytes, gpu_.max_shared_bytes / 8 * 5);  // Two do not fit.
       }
+    } else if (load >= 4 && panel.tile_columns() <= 4 && panel.aligned &&
+               lower.scalar == Scalar::float32) {
+      name = "factor_short_batch";
+      blocks = blocks_for(tiles, 3);
+      shared_bytes = 3 * abi::kTile * abi::kStageBytesPerRow;
     }
+    const Buffer& counters = steps.counters(words);
+    panel.counter_words = count_words(counters);
+    steps.launch(kernel(Source::factor, lower.scalar, name, lower.order),
+                 launched(blocks, abi::kTileThreads, shared_bytes), source, lower.buffer, counters,
+                 status.info, status.failed, panel);
   }
 
-  int n_;
-  std::size_t blocks_per_unit_ = 0;
-  std::size_t stages_ = 0;
-  Kernel factor_;
-  Kernel update_trailing_;
-  Program solver_;
-  std::vector<std::pair<abi::Panel, Buffer>> panels_;  // Each with its counters.
+  void update_trailing(Sequence& steps, const Buffer& source, const Matrix& lower,
+                       const abi::Panel& panel) const {
+    const std::int64_t side = panel.trailing_tiles();
+    if (!uses_wgmma(lower)) {
+      const Dim3 grid{side * abi::kTrailingBand, divide_up(side, abi::kTrailingBand), panel.batch};
+      steps.launch(kernel(Source::factor, lower.scalar, "update_trailing", lower.order),
+                   launched(grid, abi::kTrailingThreads, pipeline_bytes(abi::kTrailingTile)),
+                   source, lower.buffer, panel);
+      return;
+    }
+    const std::size_t rows = side * abi::kTrailingTile;
+    const std::size_t slabs = panel.width / abi::kSplitDepth;
+    const auto [lines, scales] =
+        carve(std::array<std::size_t, 2>{panel.batch * rows * slabs * abi::kSplitLineBytes,
+                                         panel.batch * rows * sizeof(float)},
+              [&](std::size_t size_bytes) { return steps.scratch(size_bytes); });
+    steps.launch(kernel(Source::wgmma, lower.scalar, "split_panel"),
+                 launched({rows / abi::kSplitRows, panel.batch}, abi::kSplitThreads), lower.buffer,
+                 lines, scales, panel);
+    steps.launch(kernel(Source::wgmma, lower.scalar, "update_split"),
+                 launched(blocks_for(panel.batch * side * (side + 1) / 2, 1), abi::kWgmmaThreads,
+                          abi::kWgmmaSharedBytes),
+                 source, lower.buffer, lines, scales, panel);
+  }
+
+  /// The limits were measured on Hopper.
+  [[nodiscard]] Solver solver_for(const abi::Solve& solve) const {
+    const std::int64_t systems = solve.batch * solve.right_hand_sides;
+    if (solve.n <= abi::kWarpOrder && solve.right_hand_sides <= 4 &&
+        systems > 4 * gpu_.compute_units) {
+      return Solver::warps;
+    }
+    // A step of solve_vectors takes a third as long as one of solve_tiles, but it reads the factor
+    // once for each right-hand side. It wins while that work fits into the time of the longer
+    // steps.
+    constexpr std::int64_t kTicketInTiles = 5;  // What a ticket costs, besides its tiles.
+    constexpr std::int64_t kTilesPerLongStep = 18;
+    const bool fits =
+        systems * (solve.tiles() + kTicketInTiles) <= kTilesPerLongStep * gpu_.compute_units;
+    return fits || solve.right_hand_sides <= 2 ? Solver::vectors : Solver::tiles;
+  }
+
+  void solve_vectors(Sequence& steps, const Matrix& lower, const Buffer& b, const Buffer& x,
+                     abi::Solve solve) const {
+    const std::int64_t tickets =
+        solve.batch * solve.right_hand_sides * solve.passes() * solve.tiles();
+    const auto slot_bytes = static_cast<std::int64_t>(abi::kTile * size_of(lower.scalar));
+    const Buffer& counters =
+        steps.counters(abi::kCounterWords + tickets * abi::channel_words(slot_bytes));
+    solve.counter_words = count_words(counters);
+    steps.launch(kernel(Source::vector, lower.scalar, "solve_vectors"),
+                 launched(blocks_for(tickets, 2), abi::kVectorThreads), lower.buffer, b, x,
+                 counters, solve);
+  }
+
+  void solve_tiles(Sequence& steps, const Matrix& lower, const Buffer& b, const Buffer& x,
+                   abi::Solve solve) const {
+    const std::int64_t chains = solve.batch * divide_up(solve.right_hand_sides, abi::kTile);
+    const Buffer& counters = steps.counters(abi::kCounterWords * (1 + chains));
+    solve.counter_words = count_words(counters);
+    steps.launch(kernel(Source::solve, lower.scalar, "solve_tiles"),
+                 launched(blocks_for(chains * solve.passes() * solve.tiles(), 2), abi::kTileThreads,
+                          pipeline_bytes(abi::kTile)),
+                 lower.buffer, b, x, counters, solve);
+  }
+
+  std::shared_ptr<Kernels> kernels_;
+  KernelChoices choices_;
+  const DeviceInfo& gpu_;
+  bool has_wgmma_;
+  std::size_t stages_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> make_kernel_engine(const Device& device, const Matrix& lower,
-                                           const Panels& panels) {
-  return std::make_unique<KernelEngine>(device, lower, panels);
+std::unique_ptr<Engine> make_kernel_engine(const Device& device, const KernelChoices& choices) {
+  return std::make_unique<KernelEngine>(device, choices);
 }
 
 }  // namespace ringlane::linalg::detail

@@ -1,59 +1,104 @@
 #include "linalg/kernels.hpp"
 
-#include <array>
-#include <string_view>
-#include <utility>
+#include <fmt/core.h>
 
-#include "embedded/linalg_abi_hpp.hpp"
-#include "embedded/linalg_blocks_cu.hpp"
-#include "embedded/linalg_check_cu.hpp"
-#include "embedded/linalg_factor_cu.hpp"
-#include "embedded/linalg_follow_cuh.hpp"
-#include "embedded/linalg_instructions_cuh.hpp"
-#include "embedded/linalg_product_cuh.hpp"
-#include "embedded/linalg_root_cuh.hpp"
-#include "embedded/linalg_schedule_cuh.hpp"
-#include "embedded/linalg_small_cu.hpp"
-#include "embedded/linalg_solve_cu.hpp"
-#include "embedded/linalg_stairs_hpp.hpp"
-#include "embedded/linalg_strips_cuh.hpp"
-#include "embedded/linalg_tile_cuh.hpp"
-#include "embedded/linalg_trailing_cu.hpp"
-#include "embedded/linalg_wire_cuh.hpp"
+#include <array>
+#include <ringlane/error.hpp>
+#include <string>
+
+#include "embedded/linalg_files.hpp"
 
 namespace ringlane::linalg {
+namespace {
 
-Program compile_kernels(const Device& device, Source source, Scalar scalar,
-                        std::map<std::string, std::string> defines) {
-  using File = std::pair<const char*, std::string_view>;
-  // In the order of Source.
-  const std::array sources{
-      File{"factor.cu", embedded::linalg_factor_cu()},
-      File{"small.cu", embedded::linalg_small_cu()},
-      File{"trailing.cu", embedded::linalg_trailing_cu()},
-      File{"solve.cu", embedded::linalg_solve_cu()},
-      File{"check.cu", embedded::linalg_check_cu()},
-      File{"blocks.cu", embedded::linalg_blocks_cu()},
-  };
-  const std::array headers{
-      File{"abi.hpp", embedded::linalg_abi_hpp()},
-      File{"follow.cuh", embedded::linalg_follow_cuh()},
-      File{"instructions.cuh", embedded::linalg_instructions_cuh()},
-      File{"product.cuh", embedded::linalg_product_cuh()},
-      File{"root.cuh", embedded::linalg_root_cuh()},
-      File{"schedule.cuh", embedded::linalg_schedule_cuh()},
-      File{"stairs.hpp", embedded::linalg_stairs_hpp()},
-      File{"strips.cuh", embedded::linalg_strips_cuh()},
-      File{"tile.cuh", embedded::linalg_tile_cuh()},
-      File{"wire.cuh", embedded::linalg_wire_cuh()},
-  };
-  const auto& [name, text] = sources.at(static_cast<std::size_t>(source));
-  defines["LINALG_REAL"] = scalar == Scalar::float32 ? "float" : "double";
-  CompileOptions options{.name = name, .defines = std::move(defines)};
-  for (const auto& [header_name, header_text] : headers) {
-    options.headers.emplace(header_name, header_text);
+// In the order of Source.
+constexpr std::array kSourceNames{"factor",  "small", "solve", "vector",
+                                  "support", "wgmma", "check", "blocks"};
+
+/// Empty if the build did not make it.
+std::string_view embedded_file(const std::string& name) {
+  for (const auto& [its_name, bytes] : embedded::linalg_files()) {
+    if (its_name == name) {
+      return bytes;
+    }
   }
-  return device.compile(text, options);
+  return {};
+}
+
+/// CMakeLists.txt has the same names and definitions.
+std::string_view machine_code(const Module& module) {
+  return embedded_file(fmt::format("{}_{}_{}.fatbin", kSourceNames.at(std::size_t(module.source)),
+                                   module.scalar == Scalar::float32 ? "float" : "double",
+                                   module.order == Order::column_major ? 1 : 0));
+}
+
+Program compile_module(const Device& device, const Module& module) {
+  CompileOptions options{
+      .name = fmt::format("{}.cu", kSourceNames.at(std::size_t(module.source))),
+      .defines = {{"LINALG_REAL", module.scalar == Scalar::float32 ? "float" : "double"},
+                  {"LINALG_SINGLE", module.scalar == Scalar::float32 ? "1" : "0"},
+                  {"LINALG_COLUMN_MAJOR", module.order == Order::column_major ? "1" : "0"}}};
+  for (const auto& [name, text] : embedded::linalg_files()) {
+    if (name.ends_with(".cuh") || name.ends_with(".hpp")) {
+      options.headers.emplace(name, text);
+    }
+  }
+  return device.compile(embedded_file(options.name), options);
+}
+
+}  // namespace
+
+Program load_module(const Device& device, const Module& module) {
+  if (const std::string_view code = machine_code(module);
+      !code.empty() && device.capabilities().ptx) {
+    try {
+      return device.load(code);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) {  // Which means that it is for other GPUs.
+        throw;
+      }
+    }
+  }
+  return compile_module(device, module);
+}
+
+bool has_wgmma(const Device& device) {
+  return device.info().target == "sm_90" && !machine_code({Source::wgmma, Scalar::float32}).empty();
+}
+
+std::shared_ptr<Kernels> Kernels::of(const Device& device) {
+  static std::mutex mutex;
+  // Kernels keep their Device open, so no other can have the address of its description meanwhile.
+  static auto& shared = *new std::map<const DeviceInfo*, std::weak_ptr<Kernels>>;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(shared, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Kernels> kernels = shared[&device.info()].lock();
+  if (kernels == nullptr) {
+    shared[&device.info()] = kernels = std::make_shared<Kernels>(device);
+  }
+  return kernels;
+}
+
+void Kernels::load(const Module& module) {
+  const std::scoped_lock lock(mutex_);
+  program(module);
+}
+
+const Kernel& Kernels::get(const Module& module, std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = kernels_.find({module, name});
+  if (found != kernels_.end()) {
+    return found->second;
+  }
+  return kernels_.emplace(std::pair{module, name}, program(module).kernel(name)).first->second;
+}
+
+const Program& Kernels::program(const Module& module) {
+  const auto found = programs_.find(module);
+  if (found != programs_.end()) {
+    return found->second;
+  }
+  return programs_.emplace(module, load_module(device_, module)).first->second;
 }
 
 }  // namespace ringlane::linalg

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <ringlane/error.hpp>
 #include <utility>
@@ -16,10 +17,6 @@ __extension__ using Wide = __int128;
 
 // What BLAS takes, and the kernels for all but addresses.
 constexpr std::int64_t kMaxExtent = std::numeric_limits<std::int32_t>::max();
-
-[[noreturn]] void refuse(std::string_view name, std::string_view cause) {
-  throw Error(ErrorCode::invalid_argument, fmt::format("{}: {}", name, cause));
-}
 
 void check_extent(std::string_view name, std::string_view field, std::int64_t value) {
   if (value < 0 || value > kMaxExtent) {
@@ -39,6 +36,16 @@ void check_bytes(const Buffer& buffer, std::string_view name, Wide count,
 }
 
 }  // namespace
+
+void refuse(std::string_view name, std::string_view cause) {
+  throw Error(ErrorCode::invalid_argument, fmt::format("{}: {}", name, cause));
+}
+
+View view_of(const Matrix& matrix) {
+  const abi::Strides steps = strides(checked(matrix, "the matrix"));
+  return {matrix.buffer, matrix.scalar, matrix.rows,  matrix.columns,
+          matrix.batch,  steps.row,     steps.column, steps.batch};
+}
 
 Matrix checked(Matrix matrix, std::string_view name) {
   check_extent(name, "rows", matrix.rows);
@@ -69,6 +76,48 @@ Matrix checked(Matrix matrix, std::string_view name) {
   return matrix;
 }
 
+Matrix checked_lower(const Device& device, const Factor& factor) {
+  const Matrix a = checked(factor.matrix, "Cholesky: the matrix");
+  if (a.rows != a.columns) {
+    refuse("Cholesky", fmt::format("the matrix is {} x {}; it must be square", a.rows, a.columns));
+  }
+  check_scalar(device, a.scalar, "Cholesky");
+  return as_lower(a, factor.triangle);
+}
+
+void check_view(const View& view, std::string_view name) {
+  check_extent(name, "rows", view.rows);
+  check_extent(name, "columns", view.columns);
+  check_extent(name, "batch", view.batch);
+  if (is_empty(view)) {
+    return;
+  }
+  Wide lowest = view.offset;
+  Wide highest = view.offset;
+  for (const Wide reach :
+       {Wide{view.row_stride} * (view.rows - 1), Wide{view.column_stride} * (view.columns - 1),
+        Wide{view.batch_stride} * (view.batch - 1)}) {
+    (reach < 0 ? lowest : highest) += reach;
+  }
+  if (lowest < 0) {
+    refuse(name, fmt::format("it starts {} entries before its buffer; raise its offset", -lowest));
+  }
+  check_bytes(view.buffer, name, highest + 1, size_of(view.scalar));
+}
+
+void check_jitter(const JitterOptions& jitter) {
+  // More attempts would overflow any shift in float32.
+  constexpr int kMaxAttempts = 100;
+  if (!std::isfinite(jitter.first) || jitter.first < 0) {
+    refuse("Cholesky",
+           fmt::format("the first jitter is {}; it must be finite and positive", jitter.first));
+  }
+  if (jitter.attempts < 0 || jitter.attempts > kMaxAttempts) {
+    refuse("Cholesky", fmt::format("jitter cannot make {} attempts; use up to {}", jitter.attempts,
+                                   kMaxAttempts));
+  }
+}
+
 void check_room(const Buffer& buffer, std::string_view name, std::size_t count,
                 std::size_t element_bytes) {
   check_bytes(buffer, name, count, element_bytes);
@@ -88,8 +137,14 @@ Matrix transposed(Matrix matrix) {
   return matrix;
 }
 
-Matrix as_lower(const Matrix& matrix, Triangle triangle) {
-  return triangle == Triangle::lower ? matrix : transposed(matrix);
+View transposed(View view) {
+  std::swap(view.rows, view.columns);
+  std::swap(view.row_stride, view.column_stride);
+  return view;
+}
+
+abi::Strides strides(const View& view) {
+  return {view.offset, view.batch_stride, view.row_stride, view.column_stride};
 }
 
 abi::Strides strides(const Matrix& matrix) {
@@ -107,15 +162,40 @@ abi::Strides strides(const Block& block) {
   return result;
 }
 
-abi::Strides upside_down(abi::Strides strides, std::int64_t rows) {
-  strides.origin += (rows - 1) * strides.row;
-  strides.row = -strides.row;
-  return strides;
+View diagonals_of(View view) {
+  view.row_stride += view.column_stride;
+  view.columns = 1;
+  return view;
 }
 
-abi::Strides transposed(abi::Strides strides) {
-  std::swap(strides.row, strides.column);
-  return strides;
+bool is_same(const View& one, const View& other) {
+  const auto start = [](const View& view) {
+    return std::bit_cast<std::uintptr_t>(view.buffer.data()) + view.offset * size_of(view.scalar);
+  };
+  return start(one) == start(other) && one.row_stride == other.row_stride &&
+         one.column_stride == other.column_stride && one.batch_stride == other.batch_stride;
+}
+
+Matrix dense_like(const Matrix& like, const Buffer& buffer, std::int64_t columns) {
+  return checked({.buffer = buffer,
+                  .scalar = like.scalar,
+                  .rows = like.rows,
+                  .columns = columns,
+                  .order = like.order,
+                  .batch = like.batch},
+                 "a workspace");
+}
+
+Matrix allocate_like(const Device& device, const Matrix& like, std::int64_t batch) {
+  Matrix shape = like;
+  shape.batch = batch;
+  return dense_like(shape, device.allocate(batch * like.rows * like.columns * size_of(like.scalar)),
+                    like.columns);
+}
+
+Matrix allocate_like(const Device& device, const View& like, std::int64_t batch) {
+  return allocate_like(
+      device, Matrix{.scalar = like.scalar, .rows = like.rows, .columns = like.columns}, batch);
 }
 
 }  // namespace ringlane::linalg

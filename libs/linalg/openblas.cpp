@@ -1,8 +1,5 @@
 #include "linalg/openblas.hpp"
 
-#include <dlfcn.h>
-#include <fmt/core.h>
-
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
@@ -10,22 +7,16 @@
 #include <string>
 #include <type_traits>
 
+#include "base/library.hpp"
+
 namespace ringlane::linalg {
 namespace {
 
-void* loaded(void* address) {
-  if (address == nullptr) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("linear algebra on the CPU needs OpenBLAS: {}; install libopenblas0",
-                            dlerror()));
-  }
-  return address;
-}
-
 template <class Function>
 void load(Function*& function, const std::string& name) {
-  static void* const library = loaded(dlopen("libopenblas.so.0", RTLD_NOW));
-  function = reinterpret_cast<Function*>(loaded(dlsym(library, name.c_str())));
+  static const SharedLibrary library(
+      "libopenblas.so.0", "linear algebra on the CPU needs OpenBLAS; install libopenblas0");
+  function = library.get<Function>(name.c_str());
 }
 
 struct ThreadSetting {
@@ -67,6 +58,7 @@ const Blas<T>& blas() {
     Blas<T> result{};
     load(result.potrf, prefix + "potrf_");
     load(result.trsm, prefix + "trsm_");
+    load(result.trsv, prefix + "trsv_");
     load(result.syrk, prefix + "syrk_");
     load(result.gemm, prefix + "gemm_");
     return result;

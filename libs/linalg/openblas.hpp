@@ -11,6 +11,8 @@ struct Blas {
   void (*trsm)(const char* side, const char* triangle, const char* transpose, const char* unit,
                const int* m, const int* n, const T* alpha, const T* a, const int* lda, T* b,
                const int* ldb);
+  void (*trsv)(const char* triangle, const char* transpose, const char* unit, const int* n,
+               const T* a, const int* lda, T* x, const int* step);
   void (*syrk)(const char* triangle, const char* transpose, const int* n, const int* k,
                const T* alpha, const T* a, const int* lda, const T* beta, T* c, const int* ldc);
   void (*gemm)(const char* transpose_a, const char* transpose_b, const int* m, const int* n,

@@ -1,6 +1,11 @@
-// The Cholesky factorisation on an OpenCL device: the kernels of device/tiled.cl, as graphs.
+// Linear algebra on an OpenCL device: the kernels of device/tiled.cl, as graphs.
+#include <fmt/core.h>
+
 #include <cmath>
 #include <limits>
+#include <map>
+#include <mutex>
+#include <ringlane/error.hpp>
 #include <string>
 #include <vector>
 
@@ -20,11 +25,14 @@ static_assert(sizeof(abi::Strides) == 4 * sizeof(std::int64_t), "the kernels tak
 
 /// X L' = B, for each matrix of a batch. X takes the place of B.
 struct TriangularSystem {
+  const Matrix& lower;
   abi::Strides l;
   Buffer x_buffer;
   abi::Strides x;
   std::int64_t rows;  ///< Of X.
-  bool is_factor;     ///< X is L, whose triangles on the diagonal are factored along the way.
+  /// Set if X is L, whose triangles on the diagonal are factored along the way.
+  const Status* status = nullptr;
+  bool refuse_infinity = false;
 };
 
 /// Makes the node that was added last follow the one before it.
@@ -35,14 +43,16 @@ void chain(Graph& graph, Node last) {
 }
 
 template <class T>
-void sum_logarithms(const Buffer& diagonals, const Buffer& info, const Buffer& result) {
-  std::vector<T> entries(diagonals.size_bytes() / sizeof(T));
-  std::vector<std::int32_t> bad_pivots(info.size_bytes() / sizeof(std::int32_t));
-  diagonals.download(std::span{entries});
-  info.download(std::span{bad_pivots});
+void sum_logarithms(const Matrix& diagonals, const Buffer& info, const Buffer& result) {
+  const std::size_t n = diagonals.rows;
+  std::vector<T> entries(diagonals.batch * n);
+  std::vector<std::int32_t> bad_pivots(diagonals.batch);
+  diagonals.buffer.download(std::span{entries});
+  if (info.size_bytes() != 0) {
+    info.download(std::span{bad_pivots});
+  }
   std::vector<double> sums;
   for (const std::int32_t bad_pivot : bad_pivots) {
-    const std::size_t n = entries.size() / bad_pivots.size();
     double sum = 0;
     for (const double entry : std::span{entries}.subspan(sums.size() * n, n)) {
       sum += std::log(entry);
@@ -52,90 +62,143 @@ void sum_logarithms(const Buffer& diagonals, const Buffer& info, const Buffer& r
   result.upload(std::span{sums});
 }
 
+/// A batch of identity matrices, whose rows are windows on one vector.
+template <class T>
+View identities(const Device& device, const Matrix& like) {
+  std::vector<T> entries(2 * like.rows - 1);
+  entries[like.rows - 1] = 1;
+  return {.buffer = device.upload(std::span{entries}),
+          .scalar = like.scalar,
+          .rows = like.rows,
+          .columns = like.rows,
+          .batch = like.batch,
+          .row_stride = -1,
+          .column_stride = 1,
+          .offset = like.rows - 1};
+}
+
 class TiledEngine final : public Engine {
  public:
-  TiledEngine(const Device& device, const Matrix& lower)
-      : Engine(device, lower), factor_(device.make_graph()) {
-    if (is_empty(lower)) {
-      return;
-    }
-    program_ = device.compile(embedded::linalg_tiled_cl(),
-                              {.name = "tiled.cl",
-                               .defines = {{"FLOAT64", lower.scalar == Scalar::float64 ? "1" : "0"},
-                                           {"WIDTH", std::to_string(kTriangleWidth)},
-                                           {"SIDE", std::to_string(kProductSide)}}});
-    const abi::Strides l = strides(lower);
-    add_columns(factor_, {l, lower.buffer, l, lower.rows, true}, 0, lower.rows);
+  using Engine::Engine;
+
+  void prepare(const Matrix& lower) const override { std::ignore = program(lower.scalar); }
+
+  void copy(Sequence& steps, const Copy& copy) const override {
+    const View& from = copy.from;
+    steps.launch(program(from.scalar).kernel("copy_matrices"),
+                 {from.batch * from.rows, kProductSide}, copy.to.buffer, strides(copy.to),
+                 from.buffer, strides(from), from.rows, from.columns, copy.part, copy.to_index,
+                 copy.from_index, copy.shifts);
   }
 
-  Task factor(const Queue& queue, const TaskOptions& options) const override {
-    return queue.submit(factor_, options);
+  void factor(Sequence& steps, const View& a, const Matrix& lower, const Status& status,
+              const FactorOptions& how) const override {
+    bring(steps, lower, a,
+          how.clear_other_triangle ? abi::Part::lower_and_zeros : abi::Part::lower);
+    const abi::Strides l = strides(lower);
+    Graph graph = device().make_graph();
+    add_columns(graph, {lower, l, lower.buffer, l, lower.rows, &status, how.refuse_infinity}, 0,
+                lower.rows);
+    steps.run(std::move(graph));
   }
 
   /// L' X = Y is a lower triangular system too, once its rows and columns are reversed.
-  Task solve(const Queue& queue, const Matrix& b, const TaskOptions& options) const override {
-    const std::int64_t n = b.rows;
-    const abi::Strides l = strides(lower());
-    const abi::Strides reversed = upside_down(transposed(upside_down(l, n)), n);
+  void solve(Sequence& steps, const Matrix& lower, System system, const View& b,
+             const Matrix& x) const override {
+    bring(steps, x, b, abi::Part::whole);
+    const std::int64_t n = x.rows;
+    const abi::Strides l = strides(lower);
     Graph graph = device().make_graph();
-    add_columns(graph, {l, b.buffer, transposed(strides(b)), b.columns, false}, 0, n);
-    add_columns(graph,
-                {reversed, b.buffer, transposed(upside_down(strides(b), n)), b.columns, false}, 0,
-                n);
-    return queue.submit(graph, options);
+    if (system != System::l_transposed) {
+      add_columns(graph, {lower, l, x.buffer, strides(x).transposed(), x.columns}, 0, n);
+    }
+    if (system != System::l) {
+      const abi::Strides reversed = strides(x).upside_down(n).transposed();
+      add_columns(graph, {lower, l.transposed().reversed(n), x.buffer, reversed, x.columns}, 0, n);
+    }
+    steps.run(std::move(graph));
+  }
+
+  void invert(Sequence& steps, const Matrix& lower, const Matrix& result) const override {
+    const auto make = lower.scalar == Scalar::float32 ? identities<float> : identities<double>;
+    solve(steps, lower, System::a, make(device(), lower), result);
+  }
+
+  void rotate(Sequence& /*steps*/, const Matrix& /*lower*/,
+              const Modification& /*change*/) const override {
+    throw Error(ErrorCode::unsupported,
+                fmt::format("Cholesky: an update or a downdate needs Capabilities::cuda_source, "
+                            "which {} lacks; factor the changed matrix again",
+                            device().info().id));
   }
 
   /// The host takes the logarithms, as the result is a double whether or not the device has them.
-  Task log_determinant(const Queue& queue, const Buffer& result,
-                       const TaskOptions& options) const override {
-    const Matrix& a = lower();
-    const Buffer diagonals = device().allocate(a.batch * a.rows * size_of(a.scalar));
-    const auto sum = a.scalar == Scalar::float32 ? sum_logarithms<float> : sum_logarithms<double>;
+  void log_determinant(Sequence& steps, const Matrix& lower, const Buffer& info,
+                       const Buffer& result) const override {
+    const View entries = diagonals_of(view_of(lower));
+    const Matrix diagonals = allocate_like(device(), entries, lower.batch);
+    copy(steps, {.to = view_of(diagonals), .from = entries});
+    const auto sum =
+        lower.scalar == Scalar::float32 ? sum_logarithms<float> : sum_logarithms<double>;
     Graph graph = device().make_graph();
-    graph.add(program_.kernel("copy_diagonals"), {a.batch, kProductSide}, a.buffer, strides(a),
-              a.rows, diagonals);
-    chain(graph, graph.add_host([=, info = info()] { sum(diagonals, info, result); }));
-    return queue.submit(graph, options);
+    graph.add_host([=] { sum(diagonals, info, result); });
+    steps.run(std::move(graph));
   }
 
  private:
+  [[nodiscard]] const Program& program(Scalar scalar) const {
+    const std::scoped_lock lock(mutex_);
+    if (!programs_.contains(scalar)) {
+      const CompileOptions options{.name = "tiled.cl",
+                                   .defines = {{"FLOAT64", scalar == Scalar::float64 ? "1" : "0"},
+                                               {"WIDTH", std::to_string(kTriangleWidth)},
+                                               {"SIDE", std::to_string(kProductSide)}}};
+      programs_.emplace(scalar, device().compile(embedded::linalg_tiled_cl(), options));
+    }
+    return programs_.at(scalar);
+  }
+
   /// Solves for columns [first, last) of X by halves, so that most of the work is in a few large
   /// products.
   void add_columns(Graph& graph, const TriangularSystem& system, std::int64_t first,
                    std::int64_t last) const {
+    const Matrix& lower = system.lower;
+    const Program& kernels = program(lower.scalar);
+    const bool is_factor = system.status != nullptr;
     // Adds a kernel that works on the rows of X from `top` down.
     const auto add = [&](const char* kernel, std::int64_t top, std::int64_t across, int threads,
                          auto... more) {
-      const Dim3 grid{lower().batch * divide_up(system.rows - top, kProductSide), across};
-      chain(graph, graph.add(program_.kernel(kernel), {grid, threads}, lower().buffer, system.l,
+      const Dim3 grid{lower.batch * divide_up(system.rows - top, kProductSide), across};
+      chain(graph, graph.add(kernels.kernel(kernel), {grid, threads}, lower.buffer, system.l,
                              system.x_buffer, system.x, top, system.rows, first, more...));
     };
     if (last - first > kTriangleWidth) {
       const std::int64_t middle =
           first + divide_up(last - first, 2 * kTriangleWidth) * kTriangleWidth;
       add_columns(graph, system, first, middle);
-      add("subtract_product", system.is_factor ? middle : 0, divide_up(last - middle, kProductSide),
-          kProductThreads, middle, last, system.is_factor);
+      add("subtract_product", is_factor ? middle : 0, divide_up(last - middle, kProductSide),
+          kProductThreads, middle, last, is_factor);
       add_columns(graph, system, middle, last);
       return;
     }
-    if (system.is_factor) {
-      chain(graph, graph.add(program_.kernel("factor_tile"), {lower().batch, kTriangleWidth},
-                             lower().buffer, system.l, first, last, info()));
+    if (is_factor) {
+      chain(graph, graph.add(kernels.kernel("factor_tile"), {lower.batch, kTriangleWidth},
+                             lower.buffer, system.l, first, last, system.status->info,
+                             system.status->failed, system.refuse_infinity));
     }
-    if (const std::int64_t top = system.is_factor ? last : 0; top < system.rows) {
+    if (const std::int64_t top = is_factor ? last : 0; top < system.rows) {
       add("solve_rows", top, 1, kProductSide, last);
     }
   }
 
-  Program program_;
-  Graph factor_;
+  mutable std::mutex mutex_;
+  mutable std::map<Scalar, Program> programs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> make_tiled_engine(const Device& device, const Matrix& lower) {
-  return std::make_unique<TiledEngine>(device, lower);
+std::unique_ptr<Engine> make_tiled_engine(const Device& device) {
+  return std::make_unique<TiledEngine>(device);
 }
 
 }  // namespace ringlane::linalg::detail

@@ -1,81 +1,13 @@
-#include <fmt/core.h>
-#include <gtest/gtest.h>
-
-#include <cstdlib>
-#include <filesystem>
 #include <ringlane/linalg.hpp>
 #include <ringlane/linalg/check.hpp>
 
-#include "io/matrix_market.hpp"
-#include "linalg/engine.hpp"
-#include "matrices.hpp"
-#include "support/checks.hpp"
+#include "fixture.hpp"
+#include "lapack.hpp"
 
 namespace ringlane::test {
 namespace {
 
 using linalg::Cholesky;
-using Infos = std::vector<std::int32_t>;
-
-constexpr std::array kScalars{Scalar::float32, Scalar::float64};
-
-std::string describe(const Layout& layout, int n) {
-  return fmt::format("n {}, float{}, {}-major, {}, {}aligned", n, 8 * size_of(layout.scalar),
-                     layout.order == Order::row_major ? "row" : "column",
-                     layout.triangle == Triangle::lower ? "lower" : "upper",
-                     layout.aligned ? "" : "un");
-}
-
-/// Every scalar, order and triangle, and each variant of the kernels once.
-std::vector<Layout> each_layout() {
-  std::vector<Layout> layouts;
-  for (const Scalar scalar : kScalars) {
-    for (const Order order : {Order::row_major, Order::column_major}) {
-      layouts.push_back({scalar, order, Triangle::lower, true});
-      layouts.push_back({scalar, order, Triangle::upper, false});
-    }
-  }
-  return layouts;
-}
-
-template <class T>
-std::vector<T> read_all(const Buffer& buffer) {
-  std::vector<T> values(buffer.size_bytes() / sizeof(T));
-  buffer.download(std::span{values});
-  return values;
-}
-
-/// Within 4 times LAPACK's residual, or under 1 and within 10 times.
-void expect_as_accurate(double ours, double lapacks) {
-  EXPECT_LE(ours, std::max(4 * lapacks, std::min(1.0, 10 * lapacks))) << "LAPACK has " << lapacks;
-}
-
-/// A few roundings of the largest entry, whatever n is.
-void expect_factor(const Dense& a, const Dense& l, Scalar scalar) {
-  EXPECT_LT(residual_ratio(a, l, scalar) * a.rows, 12);
-  for (int i = 0; i < a.rows; ++i) {
-    ASSERT_GT(l(i, i), 0);
-  }
-}
-
-void expect_solution(const Dense& a, const Dense& x, const Dense& b, Scalar scalar) {
-  for (int i = 0; i < b.rows; ++i) {
-    for (int j = 0; j < b.columns; ++j) {
-      long double sum = 0;
-      double size = 0;
-      for (int k = 0; k < a.rows; ++k) {
-        sum += static_cast<long double>(a(i, k)) * x(k, j);
-        size += std::abs(a(i, k) * x(k, j));
-      }
-      ASSERT_NEAR(static_cast<double>(sum), b(i, j), 64 * roundoff(scalar) * size)
-          << i << ", " << j;
-    }
-  }
-}
-
-Dense sides(int n, int count, int seed = 0) {
-  return tabulate(n, count, [&](int i, int j) { return (i * 7 + j * 13 + seed) % 17 - 8.5; });
-}
 
 class CholeskyTest : public testing::TestWithParam<std::string> {
  protected:
@@ -229,29 +161,19 @@ TEST_P(CholeskyTest, IsAsAccurateAsLapackOnHardMatricesAtAnyScale) {
 }
 
 TEST_P(CholeskyTest, IsAsAccurateAsLapackOnRealMatrices) {
-  const char* data = std::getenv("RINGLANE_TEST_DATA");
-  const auto folder = std::filesystem::path(data == nullptr ? "" : data) / "matrices/spd";
-  if (!std::filesystem::exists(folder)) {
+  if (!std::filesystem::exists(real_matrices())) {
     GTEST_SKIP() << "RINGLANE_TEST_DATA names no folder that has matrices/spd";
   }
   const int largest = large() ? 5000 : static_cast<int>(sized(1200, 0));
-  for (const auto& file : std::filesystem::directory_iterator(folder)) {
-    io::MatrixMarketReader reader(file.path());
-    const int n = static_cast<int>(reader.rows());
-    if (n > largest) {
-      continue;
-    }
-    Dense a(n, n);
-    std::ranges::copy(reader.read().values<double>(), a.values.begin());
+  for_each_real_matrix(largest, [&](const std::string& name, const Dense& a) {
     for (const Scalar scalar : kScalars) {
-      SCOPED_TRACE(fmt::format("{}, {}", file.path().string(), describe({scalar}, n)));
+      SCOPED_TRACE(fmt::format("{}, {}", name, describe({scalar}, a.rows)));
       const Stored stored(device, {a}, {scalar}, true);
       const linalg::Residual residual(device, stored.matrix(), Triangle::lower);
       const Cholesky cholesky(device, stored.matrix());
       cholesky.factor(queue).wait(kPatience);
       if (read_all<std::int32_t>(cholesky.info()) != Infos{0}) {
         // Two of them are at the edge of what float32 can do.
-        const std::string name = file.path().stem();
         EXPECT_TRUE(scalar == Scalar::float32 && (name == "nos2" || name == "nos7"));
         continue;
       }
@@ -262,7 +184,7 @@ TEST_P(CholeskyTest, IsAsAccurateAsLapackOnRealMatrices) {
         expect_as_accurate(ours, residual.ratio());
       }
     }
-  }
+  });
 }
 
 TEST_P(CholeskyTest, TheResidualMeasuresAPlantedError) {
@@ -430,58 +352,39 @@ TEST_P(CholeskyTest, ReplaysInAGraphAfterAFailure) {
   }
 }
 
-// The cpu device runs the plain form of the GPU's kernels here, so that their logic is tested
-// without a GPU. Narrow panels bring in the path for large matrices.
-TEST_P(CholeskyTest, TheKernelsFactorPanelByPanel) {
-  if (!device.capabilities().cuda_source) {
-    GTEST_SKIP() << "needs Capabilities::cuda_source";
-  }
-  std::vector<Layout> layouts = each_layout();
-  if (!on_cuda()) {
-    if (kSanitized) {
-      GTEST_SKIP() << "sanitizers do not see into kernels";
-    }
-    // Each layout takes the CPU seconds to compile.
-    layouts = full_size() ? std::vector{layouts[1], layouts[4]} : std::vector{layouts[1]};
-  }
-  for (const Layout& layout : layouts) {
-    for (const int n : {20, 300}) {
-      SCOPED_TRACE(describe(layout, n));
-      std::vector<Dense> a{easy(n), easy(n)};
-      a[1](n - 5, n - 5) = -1;
-      const Stored stored(device, a, layout);
-      const Stored x(device, {sides(n, 3), sides(n, 3)}, layout, true);
-      const auto engine = linalg::detail::make_kernel_engine(
-          device, as_lower(stored.matrix(), layout.triangle), {.last_width = 128, .width = 128});
-      for (int run = 0; run < 2; ++run) {
-        stored.upload(a);
-        engine->factor(queue, {}).wait(kPatience);
-        EXPECT_EQ(read_all<std::int32_t>(engine->info()), (Infos{0, n - 4}));
-        expect_factor(a[0], stored.download()[0], layout.scalar);
-      }
-      engine->solve(queue, x.matrix(), {}).wait(kPatience);
-      expect_solution(a[0], x.download()[0], sides(n, 3), layout.scalar);
-    }
+// The tests of Handle judge the accuracy of these calls.
+TEST_P(CholeskyTest, DoesTheWholeJobInPlace) {
+  const int n = 40;
+  const Layout layout{.triangle = Triangle::upper};
+  const Dense ones = tabulate(n, n, [](int, int) { return 1; });
+  const Stored stored(device, {ones}, layout);
+  const Cholesky cholesky(device, stored.matrix(), layout.triangle);
+  EXPECT_EQ(cholesky.factor_with_jitter(queue, {.first = 0.25}), std::vector{0.25});
+  EXPECT_EQ(read_all<std::int32_t>(cholesky.info()), Infos{0});
+  const Dense a = sum(ones, 0.25, identity(n));
+  const Dense l = stored.download()[0];
+  expect_factor(a, l, layout.scalar);
 
-    // A lone matrix goes over wires, which each run finds full of the last one's strips.
-    constexpr int kOrder = 450;
-    const Stored stored(device, {easy(kOrder)}, layout);
-    const auto engine = linalg::detail::make_kernel_engine(
-        device, as_lower(stored.matrix(), layout.triangle), {.last_width = 384, .width = 256});
-    for (const int pivot : {64, 65, 0, 200, 257, 0}) {
-      SCOPED_TRACE(fmt::format("{}, pivot {}", describe(layout, kOrder), pivot));
-      Dense a = easy(kOrder);
-      if (pivot != 0) {
-        a(pivot - 1, pivot - 1) = -1;
-      }
-      stored.upload({a});
-      engine->factor(queue, {}).wait(kPatience);
-      EXPECT_EQ(read_all<std::int32_t>(engine->info()), Infos{pivot});
-      if (pivot == 0) {
-        expect_factor(a, stored.download()[0], layout.scalar);
-      }
-    }
+  const Stored x(device, {sides(n, 2)}, {}, true);
+  cholesky.solve_triangular(queue, x.matrix()).wait(kPatience);
+  expect_solution(l, x.download()[0], sides(n, 2), layout.scalar);
+  cholesky.solve_triangular(queue, x.matrix(), linalg::Transpose::yes).wait(kPatience);
+  expect_solution(a, x.download()[0], sides(n, 2), layout.scalar);
+
+  const Stored inverse(device, {ones}, {}, true);
+  cholesky.inverse(queue, inverse.matrix()).wait(kPatience);
+  EXPECT_LT(inverse_ratio(a, inverse.download()[0], layout.scalar), 1);
+  if (!device.capabilities().cuda_source) {
+    return;
   }
+
+  const Dense v = sides(n, 2);
+  x.upload({v});
+  cholesky.downdate(queue, x.matrix()).wait(kPatience);
+  EXPECT_EQ(read_all<std::int32_t>(cholesky.update_info()), Infos{1});
+  cholesky.update(queue, x.matrix()).wait(kPatience);
+  EXPECT_EQ(read_all<std::int32_t>(cholesky.update_info()), Infos{0});
+  expect_factor(sum(a, 1, product(v, transpose(v))), stored.download()[0], layout.scalar);
 }
 
 TEST_P(CholeskyTest, RefusesWhatDoesNotFit) {

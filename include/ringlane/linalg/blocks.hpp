@@ -44,7 +44,7 @@ struct Stairs {
 /// What it writes must not overlap what it reads. Bad input throws Error and submits nothing.
 class Blocks {
  public:
-  /// Blocks while it compiles its kernels or loads OpenBLAS.
+  /// Blocks while it loads its kernels or OpenBLAS.
   Blocks(const Device& device, Scalar scalar);
 
   /// `from` may be float32 whatever the scalar is. With `only`, other entries are not touched.

@@ -1,4 +1,4 @@
-// The kernels of Blocks, as in blocks.cu. This text follows tiled.cl, which has the other two.
+// The kernels of Blocks, as in blocks.cu. This text follows tiled.cl, which has solve_rows.
 
 /// abi::Stairs::top.
 long top_of(long4 stairs, int column) {
@@ -11,6 +11,14 @@ long top_of(long4 stairs, int column) {
 int2 corner_of(int rows) {
   const uint down = (rows - 1) / SIDE + 1;
   return (int2)(get_group_id(0) % down * SIDE, get_group_id(0) / down * SIDE);
+}
+
+kernel __attribute__((reqd_work_group_size(WIDTH, 1, 1))) void factor_block(global real* l,
+                                                                            long4 strides,
+                                                                            int first, int last,
+                                                                            global int* info) {
+  local Row tile[WIDTH];
+  factor_triangle(tile, l, strides, first, last, info, 0, false);
 }
 
 /// `from` holds floats if `single`, and otherwise reals. There is a work-item for each column.

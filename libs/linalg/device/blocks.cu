@@ -1,12 +1,13 @@
 // The kernels of Blocks. No block of threads waits for another, and each sum has a fixed order.
 // blocks.cl has the same ones, and kernel_blocks.cpp orders the launches.
+#include "blocks_abi.hpp"
 #include "product.cuh"
-#include "stairs.hpp"
 
 namespace ringlane::linalg {
 
 using abi::kNarrow;
 using abi::kSide;
+using Slab = SharedTile<false, kSide, kSlab>;
 
 /// A block's kSide by kSide of a matrix. The grid counts them down each column in turn.
 struct Square {
@@ -29,19 +30,14 @@ struct Square {
   bool whole;
 };
 
-/// Whether neighbouring threads should take neighbouring rows, rather than columns.
-__device__ inline bool runs_down(const abi::Strides& strides) {
-  return strides.row == 1 || strides.row == -1;
-}
-
 /// `from` holds floats if `single`, and otherwise Reals.
 extern "C" __global__ void copy_block(Real* to, abi::Strides to_strides, const float* from,
                                       abi::Strides from_strides, int single, int rows, int columns,
                                       abi::Stairs only) {
   const Square square(rows, columns, only);
   for (int e = threadIdx.x; e < kSide * kSide; e += blockDim.x) {
-    const int i = runs_down(to_strides) ? e % kSide : e / kSide;
-    const int j = runs_down(to_strides) ? e / kSide : e % kSide;
+    const int i = to_strides.runs_down() ? e % kSide : e / kSide;
+    const int j = to_strides.runs_down() ? e / kSide : e % kSide;
     if (square.holds(i, j)) {
       const long long source = from_strides.at(0, square.top + i, square.left + j);
       to[to_strides.at(0, square.top + i, square.left + j)] =
@@ -66,8 +62,8 @@ struct NarrowTriangle {
 };
 
 /// Factors rows and columns [first, last), with one block that has a thread for each of kNarrow.
-extern "C" __global__ void factor_tile(Real* l, abi::Strides strides, int first, int last,
-                                       int* info) {
+extern "C" __global__ void factor_block(Real* l, abi::Strides strides, int first, int last,
+                                        int* info) {
   __shared__ NarrowTriangle tile;
   tile.load(l, strides, first, last);
   const int i = threadIdx.x;
@@ -125,14 +121,13 @@ extern "C" __global__ void __launch_bounds__(kSide)
 }
 
 /// The block fetches a slab of `a` from (top, left), with zeros beyond `height` and `width`.
-__device__ inline void load_slab(Slab<kSide>& slab, const Real* a, const abi::Strides& strides,
-                                 int top, int left, int height, int width) {
-  static_assert(!kColumnMajor);
+__device__ inline void load_slab(Slab& slab, const Real* a, const abi::Strides& strides, int top,
+                                 int left, int height, int width) {
 #pragma unroll
   for (int pass = 0; pass < kSide * kSlab; pass += abi::kTileThreads) {
     const int e = pass + threadIdx.x;
-    const int i = runs_down(strides) ? e % kSide : e / kSlab;
-    const int k = runs_down(strides) ? e / kSide : e % kSlab;
+    const int i = strides.runs_down() ? e % kSide : e / kSlab;
+    const int k = strides.runs_down() ? e / kSide : e % kSlab;
     slab.lines[i][k] = i < height && k < width ? a[strides.at(0, top + i, left + k)] : 0;
   }
 }
@@ -142,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(abi::kTileThreads)
     subtract_blocks(Real* c, abi::Strides c_strides, const Real* a, abi::Strides a_strides,
                     const Real* b, abi::Strides b_strides, int rows, int columns, int depth,
                     abi::Stairs only) {
-  __shared__ Slab<kSide> slabs[2];
+  __shared__ Slab slabs[2];
   const Square square(rows, columns, only);
   if (square.is_empty()) {
     return;

@@ -1,91 +1,103 @@
 // The Cholesky factorisation of a whole matrix, a batch, or a panel of a large one, in one launch.
-//
-// The host defines LINALG_BLOCKS, how many blocks should fit a multiprocessor, and LINALG_WIRED.
-#include "follow.cuh"
+#include "low_latency.cuh"
+#include "trailing.cuh"
 
 namespace ringlane::linalg {
 
-using abi::kTile;
-
-extern __shared__ __align__(128) unsigned char dynamic_shared[];
-
 /// A tile's steps follow each other, so they share their memory.
+template <int kStages>
 union TileMemory {
-  Pipeline<kTile, abi::kTileThreads> pipeline;
+  Pipeline<kTile, kStages> pipeline;
   FactorMemory factor;
-  SolveMemory solve;
+  PanelSolveMemory solve;
 };
-static_assert(sizeof(TileMemory) <= kStages * kTile * abi::kStageBytesPerRow);
 
-/// This warp's rows of the tile at (top, left).
-__device__ inline Rows load_rows(const Lower& matrix, int top, int left) {
-  const Lower mine = matrix.from(top + warp_top() + fragment_row(), left + fragment_column());
+/// This warp's rows of a tile, from the source.
+__device__ inline Rows load_rows(const Real* sources, const abi::Panel& panel, const Lower& matrix,
+                                 const Schedule& schedule) {
+  const int row = schedule.row() * kTile + warp_top() + fragment_row();
+  const int column = schedule.column() * kTile + fragment_column();
+  const Lower mine = matrix.from(row, column);
+  const Strided source(sources, panel.source, schedule.matrix(), panel.first + row,
+                       panel.first + column);
   Rows rows;
-  rows.for_each([&](Real& value, int i, int j) { value = mine.holds(i, j) ? *mine.at(i, j) : 0; });
+  rows.for_each_in(source, [&](Real& value, int i, int j, const Real* address) {
+    value = load_if(mine.holds(i, j), address);
+  });
   return rows;
 }
 
-/// Subtracts the products of the tiles before column `end`, each as soon as it is there.
-__device__ inline void subtract_left(Rows& rows, TileMemory& memory, const Lower& matrix,
-                                     const Schedule& schedule, int end) {
-  // Products are summed apart and subtracted at fixed columns. That rounds less often at the size
-  // of the entry, and makes the bits independent of timing.
-  constexpr int kColumnsPerSum = 256;
-  Rows sum;
-  const auto slab_done = [&](int column) {
-    if (column % kColumnsPerSum == 0) {
-      rows.add(-1, sum);
-      sum = {};
-    }
-  };
+/// Subtracts the products of the tiles before column `end`.
+template <int kStages>
+__device__ inline void subtract_left(Rows& rows, Pipeline<kTile, kStages>& pipeline,
+                                     const Lower& matrix, bool aligned, const Schedule& schedule,
+                                     int end) {
+  const int top = schedule.row() * kTile;
   const int left = schedule.column() * kTile;
-  for (int done = 0; done < end;) {
-    const int ready = min(schedule.await_rows(done + 1), end);
-    memory.pipeline.multiply(sum, warp_top(), 0, matrix, schedule.row() * kTile, left, done, ready,
-                             slab_done);
-    __syncthreads();
-    done = ready;
+  const auto await = [&](int columns) { return schedule.await_rows(columns); };
+  choose<kVector, 1>(aligned, [&](auto length) {
+    using Slabs =
+        Copier<kColumnMajor, kTile, abi::kTileThreads, decltype(length)::value, Edge::skip>;
+    subtract_product(rows, end, await, [&](Rows& sum, int first, int last, auto done) {
+      pipeline.multiply(sum, warp_top(), 0, Slabs(matrix.band(top, first)),
+                        Slabs(matrix.band(left, first)), top != left, first, last, done);
+    });
+  });
+}
+
+/// Writes zeros over the mirror image of the tile at (top, left).
+__device__ inline void clear_mirror(const Lower& matrix, int top, int left) {
+#pragma unroll 4
+  for (int line = threadIdx.x / kTile; line < kTile; line += abi::kTileThreads / kTile) {
+    const int row = left + (kColumnMajor ? threadIdx.x % kTile : line);
+    const int column = top + (kColumnMajor ? line : threadIdx.x % kTile);
+    store_if(row < column && column < matrix.rows, matrix.at(row, column), Real{0});
   }
-  rows.add(-1, sum);
 }
 
 /// A bad pivot stops nothing: NaNs flow through the later tiles. Diagonal tiles come here in order,
 /// so the first to write has the first bad pivot.
-__device__ inline void report(int& info, int pivots_before, int bad_pivot,
-                              const Schedule& schedule) {
-  if (kWired && schedule.column() != 0) {  // A wire orders nothing but itself.
-    schedule.await_last_diagonal();
-  }
+__device__ inline void report(int& info, int* failed, int pivots_before, int bad_pivot) {
   if (pivots_before == 0 || (bad_pivot != 0 && info == 0)) {
     info = bad_pivot == 0 ? 0 : pivots_before + bad_pivot;
+  }
+  if (bad_pivot != 0 && failed != nullptr) {
+    *failed = 1;
   }
 }
 
 /// Left-looking: a block keeps a tile in registers from its first read to its only write. Tiles far
 /// ahead of the diagonal are claimed early and catch up, so only their last product is ever
 /// awaited.
-extern "C" __global__ void __launch_bounds__(abi::kTileThreads, LINALG_BLOCKS)
-    factor_panel(Real* matrices, abi::Panel panel, Counter* counters, int* info) {
-  __shared__ Schedule::Mailbox mailbox;
-  auto& memory = *reinterpret_cast<TileMemory*>(dynamic_shared);
+template <bool kLowLatency, int kStages, bool kOnlyAligned>
+__device__ inline void factor_panel(const Real* sources, Real* matrices, Counter* counters,
+                                    int* info, int* failed, const abi::Panel& panel) {
+  static_assert(sizeof(TileMemory<kStages>) <= kStages * kTile * abi::kStageBytesPerRow);
+  __shared__ Tickets::Shared shared;
+  auto& memory = *reinterpret_cast<TileMemory<kStages>*>(dynamic_shared);
 
-  for (Schedule schedule(panel, counters, mailbox); schedule.claim();) {
+  for (Schedule schedule(panel, counters, shared); schedule.claim();) {
     const Lower matrix = remaining_part(matrices, panel, schedule.matrix());
     const int top = schedule.row() * kTile;
     const int left = schedule.column() * kTile;
-    Rows rows = load_rows(matrix, top, left);
-    const bool follows = kWired && top == left && left != 0;
-    subtract_left(rows, memory, matrix, schedule, follows ? left - kTile : left);
+    Rows rows = load_rows(sources, panel, matrix, schedule);
+    const bool is_on_chain = kLowLatency && top == left && left != 0;
+    subtract_left(rows, memory.pipeline, matrix, kOnlyAligned || panel.aligned, schedule,
+                  is_on_chain ? left - kTile : left);
     if (top == left) {
-      if (follows) {
-        subtract_by_wire(rows, memory.factor, schedule);
+      if (is_on_chain) {
+        subtract_from_channel(rows, memory.factor, schedule);
       }
-      const int bad_pivot = factor_tile(rows, memory.factor, matrix.from(left, left), schedule);
+      const int bad_pivot =
+          factor_tile<kLowLatency>(rows, memory.factor, matrix.from(left, left), schedule, panel);
       if (threadIdx.x == 0) {
-        report(info[schedule.matrix()], panel.first + left, bad_pivot, schedule);
+        if (is_on_chain) {
+          schedule.await_last_diagonal();  // A channel orders nothing but its own words.
+        }
+        report(info[schedule.matrix()], failed, panel.first + left, bad_pivot);
       }
-    } else if (kWired) {
-      solve_by_wire(rows, memory.solve, matrix.from(top, left), schedule);
+    } else if (kLowLatency) {
+      solve_from_channel(rows, memory.solve, matrix.from(top, left), schedule);
     } else {
       solve_tile(rows, memory.solve, matrix.from(top, left), matrix.from(left, left), schedule);
     }
@@ -93,7 +105,25 @@ extern "C" __global__ void __launch_bounds__(abi::kTileThreads, LINALG_BLOCKS)
     if (threadIdx.x == 0) {
       schedule.publish(kTile);
     }
+    if (panel.clear_other_triangle) {
+      clear_mirror(matrix, top, left);
+    }
   }
 }
+
+/// `failed` may be null. It becomes 1 if any pivot is bad.
+#define LINALG_FACTOR_KERNEL(name, blocks, ...)                                            \
+  extern "C" __global__ void __launch_bounds__(abi::kTileThreads, blocks)                  \
+      name(const Real* sources, Real* matrices, Counter* counters, int* info, int* failed, \
+           abi::Panel panel) {                                                             \
+    factor_panel<__VA_ARGS__>(sources, matrices, counters, info, failed, panel);           \
+  }
+
+LINALG_FACTOR_KERNEL(factor_few, 2, true, kDefaultStages, false)
+LINALG_FACTOR_KERNEL(factor_batch, 2, false, kDefaultStages, false)
+#if LINALG_SINGLE
+// Matrices of a few tiles mostly wait for memory. Aligned floats leave registers for a third block.
+LINALG_FACTOR_KERNEL(factor_short_batch, 3, false, 3, true)
+#endif
 
 }  // namespace ringlane::linalg

@@ -9,10 +9,24 @@
 
 namespace ringlane::linalg {
 
+using Real = LINALG_REAL;  // The build defines it as float or double.
+constexpr bool kSingle = sizeof(Real) == 4;
+
 using Counter = unsigned long long;
 
-/// About half a minute, where a wait takes milliseconds at most. Only damaged counters get there.
-constexpr int kMaxPolls = 1 << 26;
+__device__ inline int lane() { return threadIdx.x % 32; }
+
+/// Calls `ready` until it returns true. A wait takes milliseconds at most, so after about half a
+/// minute the counters must be damaged, and the kernel traps.
+template <class Ready>
+__device__ inline void spin_until(Ready ready) {
+  constexpr int kMaxPolls = 1 << 26;
+  for (int polls = 0; !ready(); ++polls) {
+    if (polls == kMaxPolls) {
+      __trap();
+    }
+  }
+}
 
 #if LINALG_AMPERE
 
@@ -34,6 +48,26 @@ __device__ inline void start_copy_if(bool wanted, T* destination, const T* sourc
   }
 }
 
+/// The same for the first `count` elements. The others become zeros, and are not read.
+template <int kLength, class T>
+__device__ inline void start_padded_copy_if(bool wanted, T* destination, const T* source,
+                                            int count) {
+  constexpr int kBytes = kLength * sizeof(T);
+  const auto shared = static_cast<unsigned>(__cvta_generic_to_shared(destination));
+  const int bytes = count * sizeof(T);
+  if constexpr (kBytes == 16) {
+    asm volatile(LINALG_IF "cp.async.cg.shared.global [%1], [%2], 16, %3; }" ::"r"(+wanted),
+                 "r"(shared), "l"(source), "r"(bytes));
+  } else {
+    asm volatile(LINALG_IF "cp.async.ca.shared.global [%1], [%2], %3, %4; }" ::"r"(+wanted),
+                 "r"(shared), "l"(source), "n"(kBytes), "r"(bytes));
+  }
+}
+
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 __device__ inline void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits for this thread's copies, except those of its last kPending groups.
@@ -50,6 +84,28 @@ __device__ inline Counter load_acquire(const Counter* counter) {
 
 __device__ inline void store_release(Counter* counter, Counter value) {
   asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(counter), "l"(value) : "memory");
+}
+
+/// `address` + `stride`. The compiler cannot see into it, so it keeps a walk through memory as one
+/// addition a step, where it would otherwise multiply out every address.
+template <class T>
+__device__ inline T* advance(T* address, long long stride) {
+  asm("add.s64 %0, %0, %1;" : "+l"(address) : "l"(stride * sizeof(T)));
+  return address;
+}
+
+__device__ inline float load_if(bool wanted, const float* address, float otherwise = 0) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.f32 %0, [%2]; }"
+               : "+f"(otherwise)
+               : "r"(+wanted), "l"(address));
+  return otherwise;
+}
+
+__device__ inline double load_if(bool wanted, const double* address, double otherwise = 0) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.f64 %0, [%2]; }"
+               : "+d"(otherwise)
+               : "r"(+wanted), "l"(address));
+  return otherwise;
 }
 
 __device__ inline void store_if(bool wanted, float* address, float value) {
@@ -104,6 +160,16 @@ __device__ inline void start_copy_if(bool wanted, T* destination, const T* sourc
   }
 }
 
+template <int kLength, class T>
+__device__ inline void start_padded_copy_if(bool wanted, T* destination, const T* source,
+                                            int count) {
+  for (int i = 0; wanted && i < kLength; ++i) {
+    destination[i] = i < count ? source[i] : 0;
+  }
+}
+
+__device__ inline void prefetch_to_l2(const void*) {}
+
 __device__ inline void end_copy_group() {}
 
 template <int kPending>
@@ -118,6 +184,15 @@ __device__ inline Counter load_acquire(const Counter* counter) {
 __device__ inline void store_release(Counter* counter, Counter value) {
   __threadfence();
   *static_cast<volatile Counter*>(counter) = value;
+}
+
+template <class T>
+__device__ inline T* advance(T* address, long long stride) {
+  return address + stride;
+}
+
+__device__ inline Real load_if(bool wanted, const Real* address, Real otherwise = 0) {
+  return wanted ? *address : otherwise;
 }
 
 template <class T>

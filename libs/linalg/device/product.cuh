@@ -83,12 +83,6 @@ __device__ inline void multiply_step(WarpTile<kDown, kAcross>& sum, A a, B b, in
 
 #endif
 
-/// Products go through shared memory in slabs of this many columns.
-constexpr int kSlab = 128 / sizeof(Real);
-template <int kRows>
-using Slab = SharedTile<kRows, kSlab>;
-constexpr int kStages = LINALG_STAGES;
-
 /// multiply_step over a slab. Calls `meanwhile` once the first tensor instructions are under way.
 template <int kDown, int kAcross, class A, class B, class Meanwhile>
 __device__ inline void multiply_slab(WarpTile<kDown, kAcross>& sum, A a, B b, Meanwhile meanwhile) {
@@ -108,26 +102,25 @@ __device__ inline void multiply_slab(WarpTile<kDown, kAcross>& sum, A a, B b, Me
   }
 }
 
+extern __shared__ __align__(128) unsigned char dynamic_shared[];
+
+/// Three stages fit the 64 KiB of the smallest GPUs. Four hold a whole tile of doubles.
+constexpr int kDefaultStages = LINALG_AMPERE ? 4 : 3;
+
 /// Streams two bands of kRows rows through shared memory, several slabs ahead of their use.
-template <int kRows, int kThreads>
+template <int kRows, int kStages = kDefaultStages>
 struct Pipeline {
-  static_assert(2 * sizeof(Slab<kRows>) <= kRows * abi::kStageBytesPerRow);
+  alignas(16) unsigned char slabs[kStages][2][kRows * abi::kStageBytesPerRow / 2];
 
-  Slab<kRows> slabs[kStages][2];
-
-  /// sum += A B' over columns [first, last), where A is the band from row `a_top` and B that from
-  /// `b_top`. This warp's part starts at (row, column). Calls done(k) as each slab ends at k. The
-  /// whole block calls it, and must pass a barrier before this memory is used again.
-  template <int kDown, int kAcross, class Done>
-  __device__ void multiply(WarpTile<kDown, kAcross>& sum, int row, int column, const Lower& matrix,
-                           int a_top, int b_top, int first, int last, Done done) {
-    const bool distinct = a_top != b_top;
-    const auto stage = [&](int k) { return slabs[static_cast<unsigned>(k) / kSlab % kStages]; };
-    Copier<kRows, kSlab, kThreads, kVector> a(matrix, a_top, first);
-    Copier<kRows, kSlab, kThreads, kVector> b(matrix, b_top, first);
+  /// sum += A B' over the columns [first, last) that two Copiers bring. This warp's part starts at
+  /// (row, column). B is not fetched unless it is `distinct` from A. Calls done(k) as each slab
+  /// ends at k. The whole block calls it, and must pass a barrier before this memory is used again.
+  template <int kDown, int kAcross, class A, class B, class Done>
+  __device__ void multiply(WarpTile<kDown, kAcross>& sum, int row, int column, A a, B b,
+                           bool distinct, int first, int last, Done done) {
     const auto fetch = [&](int k) {
-      a.start_next(stage(k)[0], k < last);
-      b.start_next(stage(k)[1], k < last && distinct);
+      a.start_next(slab<A>(k, 0), k < last);
+      b.start_next(slab<B>(k, 1), k < last && distinct);
       end_copy_group();
     };
     constexpr int kAhead = (kStages - 1) * kSlab;
@@ -140,11 +133,19 @@ struct Pipeline {
       await_copies<kStages - 2>();
       __syncthreads();  // This slab has arrived, and the last one's stage is free.
       multiply_slab(
-          sum, [&](int i, int depth) { return stage(k)[0](row + i, depth); },
-          [&](int j, int depth) { return stage(k)[distinct](column + j, depth); },
+          sum, [&](int i, int depth) { return slab<A>(k, 0)(row + i, depth); },
+          [&](int j, int depth) { return slab<B>(k, distinct)(column + j, depth); },
           [&] { fetch(k + kAhead); });
       done(k + kSlab);
     }
+  }
+
+ private:
+  template <class Source>
+  __device__ typename Source::Slab& slab(int k, int operand) {
+    static_assert(sizeof(typename Source::Slab) <= sizeof slabs[0][0]);
+    const unsigned stage = static_cast<unsigned>(k) / kSlab % kStages;
+    return *reinterpret_cast<typename Source::Slab*>(slabs[stage][operand]);
   }
 };
 

@@ -1,7 +1,8 @@
 // The square root of a pivot.
 #pragma once
 
-#include "tile.cuh"
+#include "abi.hpp"
+#include "instructions.cuh"
 
 namespace ringlane::linalg {
 
@@ -25,6 +26,11 @@ __device__ inline Root quick_root(Real x) {
 __device__ __noinline__ inline Root careful_root(Real x) {
   const Real root = sqrt(x);
   return {root, 1 / root};
+}
+
+/// quick_root gives a NaN for every pivot that is bad.
+__device__ inline bool is_bad_pivot(Real x, const abi::Panel& panel) {
+  return !(x > 0) || (panel.refuse_infinity && isinf(x));
 }
 
 }  // namespace ringlane::linalg

@@ -1,58 +1,37 @@
-// How the blocks of factor_panel share out its tiles and wait for each other.
-//
-// Tiles are handed out by ticket, column after column, so a tile depends only on tiles that running
-// blocks already hold. No block waits for one that has not started, and any number of blocks, down
-// to one, finishes the job.
-//
-// The counters start at zero and only grow. A launch draws a known number of tickets, so a ticket
-// also tells which launch this is, and nothing has to be reset in between.
+// The order of a panel's tiles, column after column, and what each waits for.
 #pragma once
 
-#include "wire.cuh"
+#include "channel.cuh"
+#include "strips.cuh"
+#include "tickets.cuh"
 
 namespace ringlane::linalg {
 
-/// A lone matrix waits for its chain of pivots, which therefore gets wires. A batch has other work.
-constexpr bool kWired = LINALG_WIRED;
+/// Carries one tile, strip by strip, from each thread of a block to the same thread of others.
+using StripChannel = Channel<Strip::Share, abi::kTileThreads>;
 
 class Schedule {
  public:
-  /// How a block's first threads tell the others what they read.
-  struct Mailbox {
-    Counter ticket;
-    int finished[2];
-  };
-
-  /// counters[0] is the next ticket. Then comes the progress of each row of tiles of each matrix,
-  /// left of the diagonal and on it, and then the wires.
-  __device__ Schedule(const abi::Panel& panel, Counter* counters, Mailbox& mailbox)
-      : counters_(counters),
-        mailbox_(mailbox),
+  /// Each row of tiles of each matrix has a counter with two words: its finished columns left of
+  /// the diagonal, and on it. The channels, if there are any, follow them.
+  __device__ Schedule(const abi::Panel& panel, Counter* counters, Tickets::Shared& shared)
+      : tickets_(counters, panel.counter_words, panel.tiles(), panel.tile_columns(), shared),
         batch_(panel.batch),
-        tickets_per_launch_(abi::count_tiles(panel) + gridDim.x),
-        rows_((panel.n - panel.first + abi::kTile - 1) / abi::kTile),
-        columns_((panel.width + abi::kTile - 1) / abi::kTile) {}
+        rows_(panel.tile_rows()),
+        channels_(1 + panel.tile_columns()) {}
 
   /// Takes the next tile for the whole block. Returns false if there is none.
   __device__ bool claim() {
-    if (threadIdx.x == 0) {
-      mailbox_.ticket = atomicAdd(counters_, Counter{1});  // Relaxed: it only has to be unique.
+    if (!tickets_.draw()) {
+      return false;
     }
-    __syncthreads();
-    const Counter ticket = mailbox_.ticket;
-    if (column_ < 0) {
-      const Counter launches = ticket / tickets_per_launch_;
-      column_ticket_ = launches * tickets_per_launch_;
-      base_ = launches * columns_ * abi::kTile;
-      column_ = 0;
-    }
-    while (column_ < columns_ && ticket - column_ticket_ >= (rows_ - column_) * batch_) {
+    while (tickets_.index() - column_ticket_ >= (rows_ - column_) * batch_) {
       column_ticket_ += (rows_ - column_) * batch_;
       ++column_;
     }
-    row_ = column_ + static_cast<int>((ticket - column_ticket_) / batch_);
-    matrix_ = (ticket - column_ticket_) % batch_;
-    return column_ < columns_;
+    row_ = column_ + (tickets_.index() - column_ticket_) / batch_;
+    matrix_ = (tickets_.index() - column_ticket_) % batch_;
+    return true;
   }
 
   __device__ long long matrix() const { return matrix_; }
@@ -63,18 +42,18 @@ class Schedule {
   /// `columns` columns. Returns how many both have. The block must pass a barrier between two
   /// waits.
   __device__ int await_rows(int columns) const {
-    return await(progress(threadIdx.x == 0 ? row_ : column_), columns);
+    return tickets_.await(progress(threadIdx.x == 0 ? row_ : column_), columns);
   }
 
   /// The same for the diagonal tile above, and its own columns.
   __device__ int await_diagonal(int columns) const {
-    const int left = column_ * abi::kTile;
-    return await(progress(column_) + 1, left + columns) - left;
+    const int left = column_ * kTile;
+    return tickets_.await(progress(column_) + 1, left + columns) - left;
   }
 
   /// One thread waits for the diagonal tile before this one.
   __device__ void await_last_diagonal() const {
-    poll(progress(column_ - 1) + 1, column_ * abi::kTile);
+    tickets_.poll(progress(column_ - 1) + 1, column_ * kTile);
   }
 
   /// Says that the first `columns` columns of this tile are stored. One thread calls it, after a
@@ -82,57 +61,34 @@ class Schedule {
   /// writer at a time.
   __device__ void publish(int columns) const {
     if (column_ + 1 < rows_) {
-      store_release(progress(row_) + (row_ == column_), base_ + column_ * abi::kTile + columns);
+      tickets_.publish(progress(row_) + (row_ == column_), column_ * kTile + columns);
     }
   }
 
   /// From this column's diagonal tile to all under it.
-  __device__ Wire factored_wire() const { return wire(1 + column_, column_); }
+  __device__ StripChannel factored_channel() const { return channel(1 + column_, column_); }
 
   /// From the tile right under a column's diagonal one to the next on the diagonal. All columns
   /// share it, since the next to send waits for that diagonal tile.
-  __device__ Wire solved_wire(int column) const { return wire(0, column); }
+  __device__ StripChannel solved_channel(int column) const { return channel(0, column); }
 
  private:
-  __device__ Counter* progress(int row) const {
-    return counters_ + (1 + matrix_ * rows_ + row) * abi::kCounterWords;
+  __device__ Counter* progress(int row) const { return tickets_.counter(matrix() * rows_ + row); }
+
+  __device__ StripChannel channel(int number, int column) const {
+    const long long words = abi::channel_words(kTile * kTile * sizeof(Real));
+    return {tickets_.counter(batch_ * rows_) + (matrix_ * channels_ + number) * words,
+            static_cast<int>(threadIdx.x), tickets_.stamp() + 1 + column};
   }
 
-  __device__ Wire wire(int which, int column) const {
-    return {progress(rows_) + which * abi::wire_words(sizeof(Real)),
-            static_cast<unsigned>(base_ / abi::kTile) + column + 1};
-  }
-
-  __device__ int poll(const Counter* counter, int columns) const {
-    Counter seen;
-    // Pairs with the release in publish(), so the tiles that `seen` counts are visible.
-    for (int polls = 0; (seen = load_acquire(counter)) < base_ + columns; ++polls) {
-      if (polls == kMaxPolls) {
-        __trap();
-      }
-    }
-    return static_cast<int>(seen - base_);
-  }
-
-  __device__ int await(const Counter* counter, int columns) const {
-    if (threadIdx.x < 2) {
-      mailbox_.finished[threadIdx.x] = poll(counter, columns);
-    }
-    __syncthreads();
-    return min(mailbox_.finished[0], mailbox_.finished[1]);
-  }
-
-  Counter* counters_;
-  Mailbox& mailbox_;
-  Counter batch_;
-  Counter tickets_per_launch_;  // Every block draws one too many.
+  Tickets tickets_;
+  unsigned batch_;
   int rows_;
-  int columns_;
-  Counter base_ = 0;           // What progress counts from in this launch.
-  Counter column_ticket_ = 0;  // The first ticket of column_.
-  Counter matrix_ = 0;
+  int channels_;                // For each matrix.
+  unsigned column_ticket_ = 0;  // The first ticket of column_.
+  unsigned matrix_ = 0;
   int row_ = 0;
-  int column_ = -1;
+  int column_ = 0;
 };
 
 }  // namespace ringlane::linalg

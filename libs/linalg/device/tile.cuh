@@ -1,7 +1,4 @@
-// A triangle in global memory, and its tiles in shared memory and in registers.
-//
-// The host defines LINALG_REAL, LINALG_COLUMN_MAJOR, LINALG_ALIGNED and LINALG_STAGES. An upper
-// triangle is the lower one of the other order, so the kernels know only lower triangles.
+// Tiles of a matrix, in global memory, in shared memory and in registers.
 #pragma once
 
 #include "abi.hpp"
@@ -9,99 +6,135 @@
 
 namespace ringlane::linalg {
 
-using Real = LINALG_REAL;
-constexpr bool kSingle = sizeof(Real) == 4;
-constexpr bool kColumnMajor = LINALG_COLUMN_MAJOR;
-/// Elements in one copy: 16 bytes if every row or column starts on such a boundary.
-constexpr int kVector = LINALG_ALIGNED ? 16 / sizeof(Real) : 1;
+/// Elements in the widest copy, which needs rows or columns that start at multiples of 16 bytes.
+constexpr int kVector = 16 / sizeof(Real);
 
-/// A lower triangle, seen from one of its entries.
-struct Lower {
-  Real* data;
-  long long leading_dimension;
-  int rows;          // From here to the end of the matrix.
-  int diagonal = 0;  // The column in which this row meets the diagonal.
+/// Products go through shared memory in slabs of this many columns.
+constexpr int kSlab = 128 / sizeof(Real);
 
-  __device__ Real* at(int row, int column) const {
-    return data + (kColumnMajor ? row + column * leading_dimension  //
-                                : column + row * leading_dimension);
-  }
-  __device__ bool holds(int row, int column) const {
-    return column - row <= diagonal && row < rows;
-  }
-  __device__ Lower from(int row, int column) const {
-    return {at(row, column), leading_dimension, rows - row, diagonal + row - column};
+/// Evenly spaced elements, one after another.
+template <class Element>
+struct Walk {
+  Element* address;
+  long long stride;
+
+  __device__ Element* next() {
+    Element* const current = address;
+    address = advance(address, stride);
+    return current;
   }
 };
 
-/// One matrix of the batch, from the panel's first pivot.
-__device__ inline Lower remaining_part(Real* matrices, const abi::Panel& panel, long long matrix) {
-  const Lower whole{matrices + matrix * panel.batch_stride, panel.leading_dimension, panel.n};
-  return whole.from(panel.first, panel.first);
-}
+/// A matrix of any strides, seen from one of its entries.
+template <class Element>
+struct Strided {
+  Element* data;
+  long long row_stride;
+  long long column_stride;
 
-/// A block of the matrix in shared memory, in the matrix's own order.
-template <int kRows, int kColumns>
+  __device__ Strided(Element* base, const abi::Strides& strides, long long matrix, int row = 0,
+                     int column = 0)
+      : data(base + strides.at(matrix, row, column)),
+        row_stride(strides.row),
+        column_stride(strides.column) {}
+
+  __device__ Element* at(int row, int column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  __device__ Walk<Element> down(int step = 1) const { return {data, step * row_stride}; }
+  __device__ Walk<Element> across(int step = 1) const { return {data, step * column_stride}; }
+};
+
+/// A block of a matrix in shared memory, in the matrix's own order.
+template <bool kByColumns, int kRows, int kColumns>
 struct alignas(16) SharedTile {
-  static constexpr int kLines = kColumnMajor ? kColumns : kRows;
-  static constexpr int kLineLength = kColumnMajor ? kRows : kColumns;
+  static constexpr int kLines = kByColumns ? kColumns : kRows;
+  static constexpr int kLineLength = kByColumns ? kRows : kColumns;
 
   /// The padding spreads the elements of a tensor instruction over all banks.
-  Real lines[kLines][kLineLength + (kColumnMajor && kSingle ? 8 : 4)];
+  Real lines[kLines][kLineLength + (kByColumns && kSingle ? 8 : 4)];
 
   __device__ Real& operator()(int row, int column) {
-    return kColumnMajor ? lines[column][row] : lines[row][column];
+    return kByColumns ? lines[column][row] : lines[row][column];
   }
   __device__ Real operator()(int row, int column) const {
-    return kColumnMajor ? lines[column][row] : lines[row][column];
+    return kByColumns ? lines[column][row] : lines[row][column];
   }
 };
 
-/// One thread's share of copying blocks of kRows by kColumns to shared memory, kLength elements at
-/// a time. What the matrix does not hold is left as it was: it reaches only results that are
-/// unused.
-template <int kRows, int kColumns, int kThreads, int kLength>
+/// A dense matrix from one of its entries on, with the rows and columns that are left of it.
+struct Band {
+  const Real* data;
+  long long leading_dimension;
+  int rows;
+  int columns;
+};
+
+/// What a Copier does where its slab lies outside the matrix.
+enum class Edge {
+  skip,  ///< Rows past the end keep stale values, which reach only results that are unused.
+  pad,   ///< Rows and columns past the end become zeros.
+};
+
+/// One thread's share of copying slabs of kRows rows to shared memory, kLength elements at a time.
+template <bool kByColumns, int kRows, int kThreads, int kLength, Edge kEdge>
 class Copier {
-  using Tile = SharedTile<kRows, kColumns>;
-  static constexpr int kThreadsPerLine = Tile::kLineLength / kLength;
-  static constexpr int kLinesPerPass = kThreads / kThreadsPerLine;
-
  public:
-  __device__ Copier(const Lower& matrix, int top, int left)
-      : source_(kColumnMajor ? matrix.from(top + offset(), left + line())
-                             : matrix.from(top + line(), left + offset())) {}
+  using Slab = SharedTile<kByColumns, kRows, kSlab>;
 
-  /// Starts copying the next block to the right, if `wanted`. It must lie below the diagonal.
-  __device__ void start_next(Tile& tile, bool wanted) {
-#pragma unroll
-    for (int pass = 0; pass < Tile::kLines; pass += kLinesPerPass) {
-      start_copy_if<kLength>(wanted && (kColumnMajor ? 0 : pass) < source_.rows,
-                             &tile.lines[line() + pass][offset()],
-                             source_.data + pass * source_.leading_dimension);
-    }
-    source_.data = source_.at(0, kColumns);
-  }
+  /// The first slab is at the start of `band`, and each later one `step` columns further on.
+  __device__ explicit Copier(const Band& band, int step = kSlab)
+      : band_{band.data + line() * band.leading_dimension + offset(), band.leading_dimension,
+              band.rows - (kByColumns ? offset() : line()),
+              band.columns - (kByColumns ? line() : offset())},
+        step_(step) {}
 
-  /// Starts copying columns [first, last) of a block on the diagonal, without the other triangle.
-  __device__ void start_triangle(Tile& tile, int first, int last) const {
+  /// Starts copying the next slab, if `wanted`.
+  __device__ void start_next(Slab& slab, bool wanted) {
+    const int lines = kByColumns ? band_.columns : band_.rows;
+    const int length = min(max(kByColumns ? band_.rows : band_.columns, 0), kLength);
+    Walk<const Real> source{band_.data, kLinesPerPass * band_.leading_dimension};
 #pragma unroll
-    for (int pass = 0; pass < Tile::kLines; pass += kLinesPerPass) {
-      const int column = kColumnMajor ? line() + pass : offset();
-      const bool held = (kColumnMajor ? pass : -pass) <= source_.diagonal;
-      start_copy_if<kLength>(held && first <= column && column < last,
-                             &tile.lines[line() + pass][offset()],
-                             source_.data + pass * source_.leading_dimension);
+    for (int pass = 0; pass < Slab::kLines; pass += kLinesPerPass) {
+      Real* const to = &slab.lines[line() + pass][offset()];
+      const Real* const from = source.next();
+      if constexpr (kEdge == Edge::pad) {
+        start_padded_copy_if<kLength>(wanted, to, from, pass < lines ? length : 0);
+      } else {
+        start_copy_if<kLength>(wanted && (kByColumns ? 0 : pass) < band_.rows, to, from);
+      }
     }
+    band_.data += kByColumns ? step_ * band_.leading_dimension : step_;
+    band_.columns -= step_;
   }
 
  private:
+  static constexpr int kThreadsPerLine = Slab::kLineLength / kLength;
+  static constexpr int kLinesPerPass = kThreads / kThreadsPerLine;
+
   __device__ static int line() { return threadIdx.x % kThreads / kThreadsPerLine; }
   __device__ static int offset() { return threadIdx.x % kThreadsPerLine * kLength; }
 
-  Lower source_;
+  Band band_;  // From this thread's first element.
+  int step_;
 };
 
-__device__ inline int lane() { return threadIdx.x % 32; }
+/// A value that is known at compile time.
+template <auto kValue>
+struct Constant {
+  static constexpr auto value = kValue;
+};
+
+/// Calls use(Constant<kIfTrue>{}) or use(Constant<kIfFalse>{}), so that a loop is compiled for
+/// both.
+template <auto kIfTrue, auto kIfFalse, class Use>
+__device__ inline void choose(bool condition, Use use) {
+  if (condition) {
+    use(Constant<kIfTrue>{});
+  } else {
+    use(Constant<kIfFalse>{});
+  }
+}
 
 /// A fragment is 16 x 8 elements, spread over a warp as tensor instructions want them. A lane has
 /// two rows, 8 apart, of two neighbouring columns. These are the first of each.
@@ -124,6 +157,23 @@ struct WarpTile {
       const int across = i / 4 % kAcross;
       visit(values[down][across][i % 4], down * kFragmentRows + i % 4 / 2 * 8,
             across * kFragmentColumns + i % 2);
+    }
+  }
+
+  /// The same, with the address that each element has in a matrix seen from this lane's first.
+  template <class Element, class Visit>
+  __device__ void for_each_in(const Strided<Element>& matrix, Visit visit) {
+    Walk<Element> rows = matrix.down(8);
+#pragma unroll
+    for (int i = 0; i < 2 * kDown; ++i) {
+      Walk<Element> pairs{rows.next(), kFragmentColumns * matrix.column_stride};
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        Element* const pair = pairs.next();
+        visit(values[i / 2][j][i % 2 * 2], 8 * i, j * kFragmentColumns, pair);
+        visit(values[i / 2][j][i % 2 * 2 + 1], 8 * i, j * kFragmentColumns + 1,
+              advance(pair, matrix.column_stride));
+      }
     }
   }
 

@@ -63,11 +63,8 @@ void load_triangle(local Row* tile, global const real* l, long4 strides, long ma
 
 /// Factors the triangle of rows and columns [first, last). There is a work-group for each matrix,
 /// and a work-item for each row. Each works out every pivot, which saves a barrier.
-kernel __attribute__((reqd_work_group_size(WIDTH, 1, 1))) void factor_tile(global real* l,
-                                                                           long4 strides, int first,
-                                                                           int last,
-                                                                           global int* info) {
-  local Row tile[WIDTH];
+void factor_triangle(local Row* tile, global real* l, long4 strides, int first, int last,
+                     global int* info, global int* failed, bool refuse_infinity) {
   const long matrix = get_group_id(0);
   const int i = get_local_id(0);
   load_triangle(tile, l, strides, matrix, first, last);
@@ -82,12 +79,23 @@ kernel __attribute__((reqd_work_group_size(WIDTH, 1, 1))) void factor_tile(globa
         tile[i][k] = entry;
       }
       l[at(strides, matrix, first + i, first + k)] = entry;
-      bad_pivot = bad_pivot == 0 && !(pivot > 0) ? first + k + 1 : bad_pivot;
+      const bool is_bad = !(pivot > 0) || (refuse_infinity && isinf(pivot));
+      bad_pivot = bad_pivot == 0 && is_bad ? first + k + 1 : bad_pivot;
     }
   }
   if (i == last - first - 1 && (first == 0 || info[matrix] == 0)) {
     info[matrix] = bad_pivot;
+    if (bad_pivot != 0 && failed) {
+      *failed = 1;
+    }
   }
+}
+
+kernel __attribute__((reqd_work_group_size(WIDTH, 1, 1))) void factor_tile(
+    global real* l, long4 strides, int first, int last, global int* info, global int* failed,
+    int refuse_infinity) {
+  local Row tile[WIDTH];
+  factor_triangle(tile, l, strides, first, last, info, failed, refuse_infinity);
 }
 
 /// Solves columns [first, last) of rows [top, bottom) of X against that triangle of L. There is a
@@ -177,10 +185,21 @@ kernel __attribute__((reqd_work_group_size(ACROSS * ACROSS, 1, 1))) void subtrac
   }
 }
 
-/// Packs the diagonals of a batch. There is a work-group for each matrix.
-kernel void copy_diagonals(global const real* l, long4 strides, int n, global real* diagonals) {
-  const long matrix = get_group_id(0);
-  for (long i = get_local_id(0); i < n; i += get_local_size(0)) {
-    diagonals[matrix * n + i] = l[at(strides, matrix, i, i)];
+/// detail::Copy, without its predicate. There is a work-group for each row of each matrix. `part`
+/// is an abi::Part.
+kernel void copy_matrices(global real* to, long4 to_strides, global const real* from,
+                          long4 from_strides, int rows, int columns, int part,
+                          global const int* to_index, global const int* from_index,
+                          global const real* shifts) {
+  const long matrix = get_group_id(0) / rows;
+  const int i = get_group_id(0) % rows;
+  for (long j = get_local_id(0); j < columns; j += get_local_size(0)) {
+    global real* target = to + at(to_strides, to_index ? to_index[matrix] : matrix, i, j);
+    if (j <= i || part == 0) {
+      const real value = from[at(from_strides, from_index ? from_index[matrix] : matrix, i, j)];
+      *target = i == j && shifts ? value + shifts[matrix] : value;
+    } else if (part == 2) {
+      *target = 0;
+    }
   }
 }

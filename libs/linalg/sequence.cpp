@@ -1,0 +1,134 @@
+#include "linalg/sequence.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <ringlane/error.hpp>
+#include <utility>
+
+namespace ringlane::linalg::detail {
+namespace {
+
+// Enough for a few queues to take turns without allocating.
+constexpr std::size_t kMaxKeptWorkspaces = 8;
+// Counters grow by powers of two from here, so that a loop over sizes seldom allocates.
+constexpr std::size_t kMinCounterBytes = std::size_t{1} << 20U;
+
+/// A task that was only recorded refuses to say whether it has ended.
+bool is_recording(const Queue& queue) {
+  try {
+    static_cast<void>(queue.so_far().done());
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+bool is_plain(const TaskOptions& options) {
+  return options.label.empty() && options.after.empty() && options.waits.empty() &&
+         options.updates.empty() && options.reads.empty() && options.writes.empty();
+}
+
+}  // namespace
+
+Workspace Workspaces::take(const Queue& queue) {
+  if (is_recording(queue)) {
+    return {};  // The graph may run at any time, on any queue.
+  }
+  const QueueOptions* const identity = &queue.options();
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(kept_, [&](const Workspace& kept) {
+    return kept.queue == identity &&
+           (identity->ordered || std::ranges::all_of(kept.last_tasks, &Task::done));
+  });
+  Workspace taken;
+  if (found != kept_.end()) {
+    taken = std::move(*found);
+    kept_.erase(found);
+  }
+  taken.queue = identity;
+  return taken;
+}
+
+void Workspaces::give_back(Workspace workspace) {
+  if (workspace.queue != nullptr) {
+    const std::scoped_lock lock(mutex_);
+    kept_.push_front(std::move(workspace));
+    kept_.resize(std::min(kept_.size(), kMaxKeptWorkspaces));
+  }
+}
+
+void Sequence::run(Graph graph) {
+  steps_.emplace_back([held = std::make_shared<Graph>(std::move(graph))](
+                          const Queue& queue, const TaskOptions* options) {
+    return queue.submit(*held, options == nullptr ? TaskOptions{} : *options);
+  });
+}
+
+void Sequence::clear(const Buffer& buffer) {
+  steps_.emplace_back([buffer](const Queue& queue, const TaskOptions* options) {
+    return queue.fill(buffer, std::uint32_t{0}, options == nullptr ? TaskOptions{} : *options);
+  });
+}
+
+const Buffer& Sequence::counters(std::int64_t words) {
+  Buffer& counters = workspace().counters;
+  const std::size_t size_bytes = words * sizeof(std::uint64_t);
+  if (counters.size_bytes() < size_bytes) {
+    counters = {};
+    counters = device_.allocate(std::max(std::bit_ceil(size_bytes), kMinCounterBytes));
+    // Not as a step, which could be cancelled and leave them undefined for the next call.
+    counters.fill(std::uint64_t{0});
+  }
+  return counters;
+}
+
+const Buffer& Sequence::scratch(std::size_t size_bytes) {
+  Buffer& scratch = workspace().scratch;
+  if (scratch.size_bytes() < size_bytes) {
+    scratch = {};
+    scratch = device_.allocate(size_bytes + size_bytes / 8);  // With room for the next few sizes.
+  }
+  return scratch;
+}
+
+Task Sequence::submit(const TaskOptions& options) {
+  if (steps_.empty()) {
+    return queue_.barrier(options);
+  }
+  std::vector<Task> tasks;
+  tasks.reserve(steps_.size());
+  for (const auto& step : steps_) {
+    const bool is_first = tasks.empty();
+    const bool is_last = tasks.size() + 1 == steps_.size();
+    TaskOptions own = is_first || is_last ? options : TaskOptions{.label = options.label};
+    if (!is_last) {
+      own.updates.clear();
+    }
+    if (!is_first) {
+      own.waits.clear();
+      own.after.clear();
+      if (!queue_.options().ordered) {
+        own.after.push_back(tasks.back());
+      } else if (is_last) {
+        // An ordered queue keeps the order itself, but may forget a failure that someone has seen.
+        own.after.push_back(tasks.front());
+      }
+    }
+    tasks.push_back(step(queue_, is_plain(own) ? nullptr : &own));
+  }
+  Task last = tasks.back();
+  if (workspace_) {
+    workspace_->last_tasks = std::move(tasks);
+    workspaces_.give_back(*std::exchange(workspace_, std::nullopt));
+  }
+  return last;
+}
+
+Workspace& Sequence::workspace() {
+  if (!workspace_) {
+    workspace_ = workspaces_.take(queue_);
+  }
+  return *workspace_;
+}
+
+}  // namespace ringlane::linalg::detail
