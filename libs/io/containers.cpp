@@ -10,7 +10,6 @@ namespace {
 const std::vector<Container>& containers() {
   using namespace std::string_view_literals;
   constexpr std::string_view kConvert = "convert it to .npy or HDF5";
-  constexpr std::string_view kUnpack = "unpack it";
   static const std::vector<Container> known{
       {kNpy, {".npy"}, {"\x93NUMPY"}, ""},
       {kHdf5, {".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".cxi"}, {"\x89HDF\r\n\x1a\n"}, ""},
@@ -35,7 +34,14 @@ const std::vector<Container>& containers() {
       {"zip", {".zip", ".npz"}, {"PK\x03\x04"}, kUnpack},
       {"tar", {".tar", ".tgz"}, {}, kUnpack},
       {"gzip", {".gz"}, {"\x1f\x8b\x08\0"sv, "\x1f\x8b\x08\x08"}, kUnpack},
-      {"bzip2", {".bz2"}, {}, kUnpack},
+      {"bzip2",
+       {".bz2"},
+       {"BZh1", "BZh2", "BZh3", "BZh4", "BZh5", "BZh6", "BZh7", "BZh8", "BZh9"},
+       kUnpack},
+      {"7-Zip", {".7z"}, {"7z\xbc\xaf"}, kUnpack},
+      {"RAR", {".rar"}, {"Rar!\x1a"}, kUnpack},
+      {"LZ4", {".lz4"}, {"\x04\x22\x4d\x18"}, kUnpack},
+      {"compress", {".Z"}, {}, kUnpack},
       {"xz", {".xz"}, {"\xfd\x37zXZ"}, kUnpack},
       {"zstd", {".zst"}, {"\x28\xb5\x2f\xfd"}, kUnpack},
   };
@@ -63,6 +69,21 @@ const Container* container_named(const std::string& path) {
     }
   }
   return nullptr;
+}
+
+const Container* container_starting(std::string_view bytes) {
+  // A tar archive starts with a file's name, and has its signature further on.
+  using namespace std::string_view_literals;
+  constexpr std::size_t kTarOffsetBytes = 257;
+  const std::string_view later = bytes.substr(std::min(kTarOffsetBytes, bytes.size()));
+  if (later.starts_with("ustar\0"sv) || later.starts_with("ustar  \0"sv)) {
+    return container_named("archive.tar");
+  }
+  const auto found = std::ranges::find_if(containers(), [&](const Container& container) {
+    return std::ranges::any_of(container.signatures,
+                               [&](std::string_view start) { return bytes.starts_with(start); });
+  });
+  return found == containers().end() ? nullptr : &*found;
 }
 
 const Container* container_in(ByteReader& reader) {

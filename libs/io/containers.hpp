@@ -18,9 +18,14 @@ struct Container {
 
 inline constexpr std::string_view kNpy = "NumPy";
 inline constexpr std::string_view kHdf5 = "HDF5";
+/// The advice for an archive or a compression.
+inline constexpr std::string_view kUnpack = "unpack it";
 
 /// What the name's extension promises, or null.
 const Container* container_named(const std::string& path);
+
+/// By the first 512 bytes alone, or null.
+const Container* container_starting(std::string_view bytes);
 
 /// By the first bytes, or else by the name. It waits for no more of a pipe's bytes than it must.
 const Container* container_in(ByteReader& reader);

@@ -56,6 +56,13 @@ std::optional<std::string_view> LineReader::next() {
   return line;
 }
 
+std::string_view LineReader::start() {
+  if (buffer_.empty()) {
+    refill();
+  }
+  return buffer_;
+}
+
 void LineReader::refuse(std::string_view cause) const {
   throw Error(ErrorCode::invalid_argument,
               fmt::format("'{}', line {}: {}", path_, std::max<std::uint64_t>(line_, 1), cause));

@@ -23,6 +23,9 @@ class LineReader {
   /// Without its ending, or a UTF-8 byte order mark. Valid until the next call.
   std::optional<std::string_view> next();
 
+  /// The first bytes, after gunzipping, or fewer if that is all. Call it before next().
+  std::string_view start();
+
   /// Throws Error: "'PATH', line N: CAUSE", for the line that was read last.
   [[noreturn]] void refuse(std::string_view cause) const;
 

@@ -13,6 +13,7 @@
 #include <ringlane/error.hpp>
 #include <utility>
 
+#include "io/containers.hpp"
 #include "io/file.hpp"
 
 namespace ringlane::io {
@@ -90,6 +91,15 @@ bool is_harwell_boeing_type(const std::vector<std::string_view>& words) {
          type.find_first_of("suhzr", 1) == 1 && type.find_first_of("ae", 2) == 2;
 }
 
+[[noreturn]] void refuse_container(const LineReader& lines, const Container& container) {
+  const std::string cause =
+      container.advice == kUnpack
+          ? fmt::format("an archive, or compressed ({}); unpack it, and name the .mtx or .npy file",
+                        container.name)
+          : fmt::format("a {} file; save the matrix as .npy or Matrix Market", container.name);
+  throw Error(ErrorCode::invalid_argument, fmt::format("'{}' is {}", lines.path(), cause));
+}
+
 /// Says what else the file seems to be. `first` is the line that should have been the banner.
 [[noreturn]] void refuse_other_format(LineReader& lines, std::string_view first) {
   std::string cause = fmt::format("it must start with a line like '{}'", kBanner);
@@ -98,6 +108,9 @@ bool is_harwell_boeing_type(const std::vector<std::string_view>& words) {
     cause = "it is UTF-16 text; save it as UTF-8";
   } else if (first.starts_with("\x93NUMPY")) {
     cause = "it is a .npy file that is gzipped or comes through a pipe; give the plain file";
+  } else if (const Container* named = container_named(lines.path());
+             named != nullptr && !has_extension(lines.path(), ".gz")) {
+    refuse_container(lines, *named);
   } else if (lines.next()) {
     split(lines.next().value_or(""), words);
     if (is_harwell_boeing_type(words)) {
@@ -121,6 +134,13 @@ void append_by_columns(std::string& text, std::span<const T> values, std::size_t
 }  // namespace
 
 MatrixMarketReader::MatrixMarketReader(std::string path) : lines_(std::move(path)) {
+  // Text has no NUL, though it may start like some signature. refuse_other_format explains .npy.
+  const std::string_view start = lines_.start();
+  const Container* container = container_starting(start);
+  if (container != nullptr && container->name != kNpy &&
+      (container->advice == kUnpack || start.find('\0') != std::string_view::npos)) {
+    refuse_container(lines_, *container);
+  }
   read_banner();
   read_size();
 }

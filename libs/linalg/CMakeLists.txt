@@ -5,6 +5,7 @@ ringlane_layer(ringlane_linalg
   cholesky.cpp
   engine.cpp
   failures.cpp
+  files.cpp
   handle.cpp
   host_blocks.cpp
   host_engine.cpp

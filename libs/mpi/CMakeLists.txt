@@ -10,6 +10,9 @@ add_library(ringlane-mpi SHARED
   lockstep.cpp
   messenger.cpp
   part.cpp
+  share.cpp
+  share_input.cpp
+  share_output.cpp
   shared_file.cpp
   stream.cpp
   substitution.cpp)

@@ -1,5 +1,9 @@
+import bz2
 import gzip
+import io
 import json
+import lzma
+import tarfile
 
 import numpy as np
 from matrices import (
@@ -115,6 +119,46 @@ class CholeskyTest(CommandTest):
             result = json.loads(done.stdout)
             self.assertEqual((result["info"], result["logdet"]), (2, None))
             self.assertFalse((self.folder / "l.npy").exists())
+
+    def test_archives_and_other_compressions_are_named(self):
+        text = (ARRAY + "1 1\n4\n").encode()
+        self.write("a.mtx", text)
+        np.savez(self.folder / "a.npz", a=np.eye(2))
+        self.refused(["cholesky", "a.npz"], "an archive", "zip", "unpack")
+        for form in tarfile.GNU_FORMAT, tarfile.PAX_FORMAT:
+            with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w", format=form) as archive:
+                archive.add(self.folder / "a.mtx", "1138_bus/a.mtx")
+            for data in packed.getvalue(), gzip.compress(packed.getvalue()):
+                self.write("b", data)
+                self.refused(["cholesky", "b"], "(tar)", "unpack")
+        for name, data in ("bzip2", bz2.compress(text)), ("xz", lzma.compress(text)):
+            self.write("b.mtx", data)
+            self.refused(["cholesky", "b.mtx"], name, "unpack")
+        self.refused(["cholesky", "a.mtx", "-o", "l.npz"], "not compressed")
+
+    def test_an_entry_that_is_not_finite_is_named(self):
+        for place, value, words in [
+            ((0, 0), np.inf, "(1, 1) is inf"),
+            ((2, 2), -np.inf, "(3, 3) is -inf"),
+            ((2, 1), np.nan, "(3, 2) is nan"),
+        ]:
+            a = TEXTBOOK.astype(float)
+            a[place] = a[place[::-1]] = value
+            self.save("a.npy", a)
+            done = self.command("cholesky", "a.npy", "--json", "-o", "l.npy", status=1)
+            self.assertIn(words, done.stderr)
+            self.assertEqual(json.loads(done.stdout)["info"], place[0] + 1)
+            self.assertFalse((self.folder / "l.npy").exists())
+        self.save("good.npy", TEXTBOOK)
+        words = ["cholesky", "good.npy", "--solve", "a.npy", "--solution", "x.npy"]
+        self.refused(words, "'a.npy'", "(2, 3) is nan")
+
+    def test_symmetry_is_judged_at_the_scale_of_each_entry(self):
+        self.save("a.npy", np.array([[1e30, 0, 0], [0, 2, 1.5], [0, -1, 2]]))
+        self.refused(["cholesky", "a.npy"], "not symmetric", "(3, 2) is -1")
+        # The two entries are unlike, but both are only the rounding errors of a zero.
+        self.save("a.npy", np.array([[1e20, 1e-7], [-1e-7, 1]]))
+        self.command("cholesky", "a.npy")
 
     def test_symmetry(self):
         for dtype, passes, fails in [(np.float64, 1e-11, 1e-9), (np.float32, 2e-7, 1e-5)]:

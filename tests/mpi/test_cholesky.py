@@ -138,6 +138,16 @@ class CholeskyTest(RanksTest):
         ]:
             self.assertIn(cause, self.refused_as_by_one_process(4, *words))
 
+    def test_entries_are_judged_as_by_one_process(self):
+        a = np.diag([1e30, 2, 2, 2, 2, np.inf])
+        a[4, 1] = 1
+        self.save("a.npy", a)
+        self.assertIn("(5, 2) is 1", self.refused_as_by_one_process(4, "a.npy"))
+        done = self.on(4, "cholesky", "a.npy", "--block", 2, "--triangle", "lower", status=1)
+        self.assertIn("entry (6, 6) is inf", done.stderr)
+        words = ["--generate", 6, "--solve", "a.npy", "--solution", "x.npy"]
+        self.assertIn("(6, 6) is inf", self.refused_as_by_one_process(2, *words))
+
     def test_a_file_that_is_missing_cut_short_or_different_on_one_rank(self):
         self.write("a.mtx", COORDINATE + "2 2 2\n1 1 1\n2 2 1\n")
         (self.folder / "apart").mkdir()

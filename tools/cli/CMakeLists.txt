@@ -15,7 +15,6 @@ add_library(ringlane_commands OBJECT
   json.cpp
   kernel_arguments.cpp
   kernel_listing.cpp
-  matrices.cpp
   parse.cpp
   run.cpp
   session.cpp

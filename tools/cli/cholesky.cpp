@@ -5,7 +5,6 @@
 #include "cli/cholesky_report.hpp"
 #include "cli/cholesky_request.hpp"
 #include "cli/command.hpp"
-#include "cli/matrices.hpp"
 #include "cli/parse.hpp"
 #include "cli/session.hpp"
 
@@ -21,29 +20,21 @@ T read_one(const Buffer& buffer) {
 
 linalg::Matrix allocate_matrix(const CholeskyRequest& request, const Device& device,
                                std::size_t columns) {
-  return {.buffer = device.allocate(request.n * columns * request.dtype.size_bytes),
-          .scalar = request.scalar(),
+  return {.buffer = device.allocate(request.n * columns * size_of(request.scalar)),
+          .scalar = request.scalar,
           .rows = static_cast<std::int64_t>(request.n),
           .columns = static_cast<std::int64_t>(columns)};
 }
 
-/// Exactly symmetric, and in the request's dtype.
-io::Array read_symmetric(CholeskyRequest& request) {
-  io::Array matrix = request.a->read();
-  if (!request.taken) {
-    check_asymmetry(worst_asymmetry(matrix), largest_entry(matrix), *request.a, request.dtype);
-  }
-  mirror(matrix, request.taken.value_or(request.triangle));
-  return convert(std::move(matrix), request.dtype, request.a->path());
-}
-
 CholeskyOutcome factor(const CholeskyRequest& request, const Device& device, const Queue& queue,
-                       const linalg::Cholesky& cholesky, const linalg::Matrix& a) {
+                       const linalg::Cholesky& cholesky, const linalg::Matrix& a,
+                       const std::optional<linalg::Entry>& not_finite) {
   const linalg::Residual residual(device, a, request.triangle);
   const auto start = std::chrono::steady_clock::now();
   cholesky.factor(queue, {.label = "cholesky"}).wait();
-  CholeskyOutcome outcome{.time = std::chrono::steady_clock::now() - start};
-  outcome.info = read_one<std::int32_t>(cholesky.info());
+  CholeskyOutcome outcome{.time = std::chrono::steady_clock::now() - start,
+                          .not_finite = not_finite};
+  outcome.set_info(read_one<std::int32_t>(cholesky.info()));
   if (outcome.info == 0) {
     const Buffer logdet = device.allocate(sizeof(double));
     cholesky.log_determinant(queue, logdet, {.label = "log-determinant"}).wait();
@@ -53,39 +44,25 @@ CholeskyOutcome factor(const CholeskyRequest& request, const Device& device, con
   return outcome;
 }
 
-io::Array download_factor(const CholeskyRequest& request, const Buffer& factor,
-                          const Window& window) {
-  io::Array values = io::Array::zeros(request.dtype, {window.height, window.width});
-  const std::size_t element_bytes = request.dtype.size_bytes;
-  const std::size_t rows_at_once = window.width == request.n ? window.height : 1;
-  for (std::size_t i = 0; i < window.height; i += rows_at_once) {
-    const auto rows = std::span{values.bytes}.subspan(i * window.width * element_bytes,
-                                                      rows_at_once * window.width * element_bytes);
-    factor.view(((window.row + i) * request.n + window.column) * element_bytes, rows.size())
-        .download(rows);
-  }
-  keep_only(values, window, request.triangle);
-  return values;
-}
-
 class CholeskyCommand final : public Command {
  public:
   Usage usage() override { return flags_.usage(); }
 
   Result run(Session& session) override {
     if (!flags_.grid.empty() || !flags_.block.empty()) {
-      refuse("cholesky", "--grid and --block deal the matrix to ranks, so they need --mpi");
+      refuse("cholesky", "--grid and --block distribute the matrix over ranks, so they need --mpi");
     }
     CholeskyRequest request(flags_);
     const Device& device = session.device();
     check_memory(request, device);
 
     const linalg::Matrix a = allocate_matrix(request, device, request.n);
-    io::Array host = request.a ? read_symmetric(request) : io::Array{};
-    io::Array sides =
-        request.b ? convert(request.b->read(), request.dtype, flags_.sides) : io::Array{};
+    linalg::SymmetricMatrix host = request.a
+                                       ? request.a->read_symmetric(request.scalar, request.reading)
+                                       : linalg::SymmetricMatrix{};
+    linalg::HostMatrix sides = request.b ? request.b->read(request.scalar) : linalg::HostMatrix{};
     const auto fill = [&] {
-      request.a ? a.buffer.upload(std::span{host.bytes}) : linalg::generate(device, a);
+      request.a ? a.buffer.upload(std::span{host.entries.bytes}) : linalg::generate(device, a);
     };
     const linalg::Cholesky cholesky(device, a, request.triangle);
     const Queue queue = device.make_queue({.name = "cholesky"});
@@ -94,9 +71,9 @@ class CholeskyCommand final : public Command {
       cholesky.factor(queue, {.label = "warm-up"}).wait();
     }
     fill();
-    host = {};
+    host.entries = {};
 
-    CholeskyOutcome outcome = factor(request, device, queue, cholesky, a);
+    CholeskyOutcome outcome = factor(request, device, queue, cholesky, a, host.not_finite);
     if (outcome.info == 0) {
       if (request.b) {
         const linalg::Matrix b = allocate_matrix(request, device, request.sides());
@@ -107,10 +84,10 @@ class CholeskyCommand final : public Command {
       }
       if (!flags_.output.empty()) {
         write_matrix(flags_.output,
-                     download_factor(request, a.buffer, {0, 0, request.n, request.n}));
+                     download_factor(a, request.triangle, {0, 0, request.n, request.n}));
       }
       if (request.window) {
-        outcome.window = download_factor(request, a.buffer, *request.window);
+        outcome.window = download_factor(a, request.triangle, *request.window);
       }
     }
     return report_cholesky(request, device, outcome);
@@ -123,8 +100,8 @@ class CholeskyCommand final : public Command {
     if (device.capabilities().host_memory && (request.a || !flags_.output.empty())) {
       columns += n;  // The copy that is read or written.
     }
-    request.check_room(n * columns * static_cast<double>(request.dtype.size_bytes),
-                       describe(device), device.info().memory_bytes);
+    request.check_room(n * columns * static_cast<double>(size_of(request.scalar)), describe(device),
+                       device.info().memory_bytes);
   }
 
   CholeskyFlags flags_;

@@ -8,21 +8,22 @@
 namespace ringlane::cli {
 namespace {
 
-Result show_window(const CholeskyRequest& request, const io::Array& entries) {
-  const Window& window = *request.window;
-  const io::Array wide = convert(entries, io::kFloat64, {});
+Result show_window(const CholeskyRequest& request, const linalg::HostMatrix& entries) {
+  const linalg::Window& window = *request.window;
   std::vector<Json> lines;
   std::vector<Row> cells{{request.triangle == linalg::Triangle::upper ? "U" : "L"}};
   for (std::size_t j = 0; j < window.width; ++j) {
     cells[0].push_back(std::to_string(window.column + j));
   }
   for (std::size_t i = 0; i < window.height; ++i) {
-    const auto values = wide.values<double>().subspan(i * window.width, window.width);
     Row& row = cells.emplace_back(Row{std::to_string(window.row + i)});
-    for (const double value : values) {
+    std::vector<Json> values;
+    for (std::size_t j = 0; j < window.width; ++j) {
+      const double value = entries[i * window.width + j];
       row.push_back(fmt::format("{:.6g}", value));
+      values.emplace_back(value);
     }
-    lines.emplace_back(std::vector<Json>(values.begin(), values.end()));
+    lines.emplace_back(values);
   }
   return {lines, format_table(cells, std::string(window.width + 1, 'r'))};
 }
@@ -30,8 +31,9 @@ Result show_window(const CholeskyRequest& request, const io::Array& entries) {
 }  // namespace
 
 Result report_cholesky(const CholeskyRequest& request, const Device& device,
-                       const CholeskyOutcome& outcome, const std::optional<Dealing>& dealing) {
-  const std::string dtype = to_string(request.dtype);
+                       const CholeskyOutcome& outcome,
+                       const std::optional<Distribution>& distribution) {
+  const std::string dtype = request.dtype();
   const auto n = static_cast<double>(request.n);
   const double gflops = n * n * n / 3 / outcome.time.count() / 1e9;
   std::vector<Json::Member> members{
@@ -46,14 +48,20 @@ Result report_cholesky(const CholeskyRequest& request, const Device& device,
       {"info", std::to_string(outcome.info)},
       {"time", format_duration(outcome.time)},
   };
-  if (dealing) {
-    const auto [high, wide, block] = *dealing;
+  if (distribution) {
+    const auto [high, wide, block] = *distribution;
     members.emplace_back("ranks", high * wide);
     members.emplace_back("grid", std::vector<Json>{high, wide});
     members.emplace_back("block", block);
     rows.insert(rows.begin() + 1,
                 {"ranks", fmt::format("{0}, as {1} x {2}, with tiles of {3} x {3}", high * wide,
                                       high, wide, block)});
+  }
+  if (const auto& entry = outcome.not_finite) {
+    return {Json::object(members), format_table(rows),
+            fmt::format("the matrix is not finite: entry ({}, {}) is {}, counting from 1, and the "
+                        "factorisation fails at pivot {} of {}",
+                        entry->row + 1, entry->column + 1, entry->value, outcome.info, request.n)};
   }
   if (outcome.info != 0) {
     return {Json::object(members), format_table(rows),

@@ -14,6 +14,7 @@ namespace ringlane::cli {
 namespace {
 
 using linalg::Triangle;
+using linalg::Window;
 
 constexpr std::uint64_t kMaxOrder = 2'147'483'647;
 constexpr std::uint64_t kMaxWindow = 2048;
@@ -59,7 +60,7 @@ void check_names(const CholeskyFlags& flags) {
   }
   for (const std::string& path : {flags.output, flags.solution}) {
     if (!path.empty()) {
-      check_matrix_path(path);
+      linalg::check_matrix_path(path);
     }
   }
   const auto place = [](const std::string& path) {
@@ -71,12 +72,11 @@ void check_names(const CholeskyFlags& flags) {
   }
 }
 
-io::DType parse_precision(const std::string& text) {
-  const std::optional<io::DType> named = io::parse_dtype(text);
-  if (named != io::kFloat32 && named != io::kFloat64) {
+linalg::Scalar parse_precision(const std::string& text) {
+  if (strcasecmp(text.c_str(), "float32") != 0 && strcasecmp(text.c_str(), "float64") != 0) {
     refuse("--dtype", fmt::format("'{}' is neither float32 nor float64", text));
   }
-  return *named;
+  return text.ends_with("32") ? linalg::Scalar::float32 : linalg::Scalar::float64;
 }
 
 }  // namespace
@@ -111,26 +111,27 @@ Usage CholeskyFlags::usage() {
 CholeskyRequest::CholeskyRequest(const CholeskyFlags& flags)
     : triangle(flags.upper ? Triangle::upper : Triangle::lower) {
   check_names(flags);
-  taken = parse_triangle(flags.triangle);
+  const std::optional<Triangle> taken = parse_triangle(flags.triangle);
+  reading = {.triangle = taken.value_or(triangle), .check = !taken};
   if (flags.file.empty()) {
     n = parse_unsigned("--generate", flags.generate, 0, kMaxOrder);
   } else {
-    const io::Shape& shape = a.emplace(flags.file).shape();
+    const std::vector<std::size_t>& shape = a.emplace(flags.file).shape();
     if (shape.size() != 2 || shape[0] != shape[1]) {
       refuse(fmt::format("'{}'", flags.file),
-             fmt::format("it is {}, not a square matrix", format_shape(shape)));
+             fmt::format("it is {}, not a square matrix", a->describe_shape()));
     }
     n = shape[0];
-    dtype = a->dtype() == io::kFloat32 ? io::kFloat32 : io::kFloat64;
+    scalar = a->scalar();
   }
   if (!flags.dtype.empty()) {
-    dtype = parse_precision(flags.dtype);
+    scalar = parse_precision(flags.dtype);
   }
   if (!flags.sides.empty()) {
-    const io::Shape& shape = b.emplace(flags.sides).shape();
+    const std::vector<std::size_t>& shape = b.emplace(flags.sides).shape();
     if (shape.empty() || shape.size() > 2 || shape[0] != n) {
       refuse("--solve", fmt::format("'{}' is {}; it must be a vector or a matrix of {} rows",
-                                    flags.sides, format_shape(shape), n));
+                                    flags.sides, b->describe_shape(), n));
     }
   }
   if (!flags.show.empty()) {
@@ -147,10 +148,10 @@ void CholeskyRequest::check_room(double needed_bytes, const std::string& place,
   if (needed_bytes > static_cast<double>(memory_bytes)) {
     const std::string solving =
         sides() > 1 ? fmt::format(" with {} right-hand sides", sides()) : "";
-    throw Error(ErrorCode::out_of_memory,
-                fmt::format("a {0} matrix of {1} x {1}{2} needs {3:.1f} GiB{4}, but {5} has {6}",
-                            to_string(dtype), n, solving, needed_bytes / 0x1p30, whose, place,
-                            format_bytes(memory_bytes)));
+    throw Error(
+        ErrorCode::out_of_memory,
+        fmt::format("a {0} matrix of {1} x {1}{2} needs {3:.1f} GiB{4}, but {5} has {6}", dtype(),
+                    n, solving, needed_bytes / 0x1p30, whose, place, format_bytes(memory_bytes)));
   }
 }
 

@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <optional>
 #include <ringlane/linalg.hpp>
+#include <ringlane/linalg/files.hpp>
 #include <string>
 
 #include "cli/command.hpp"
-#include "cli/matrices.hpp"
 
 namespace ringlane::cli {
 
@@ -33,10 +33,12 @@ struct CholeskyRequest {
   /// Checks all but --grid and --block, and reads the files as far as their shapes. Throws Error.
   explicit CholeskyRequest(const CholeskyFlags& flags);
 
-  [[nodiscard]] linalg::Scalar scalar() const {
-    return dtype == io::kFloat32 ? linalg::Scalar::float32 : linalg::Scalar::float64;
+  [[nodiscard]] const char* dtype() const {
+    return scalar == linalg::Scalar::float32 ? "float32" : "float64";
   }
-  [[nodiscard]] std::size_t sides() const { return b ? io::count_columns(b->shape()) : 0; }
+  [[nodiscard]] std::size_t sides() const {
+    return !b ? 0 : b->shape().size() == 1 ? 1 : b->shape()[1];
+  }
 
   /// Whether to factor once before the run that is timed.
   [[nodiscard]] bool warms_up(const Device& device) const;
@@ -46,12 +48,12 @@ struct CholeskyRequest {
                   std::string_view whose = {}) const;
 
   std::size_t n = 0;
-  io::DType dtype = io::kFloat64;
-  linalg::Triangle triangle;              ///< Of the factor.
-  std::optional<linalg::Triangle> taken;  ///< Of the file, if the other is to be ignored.
-  std::optional<MatrixFile> a;            ///< None with --generate.
-  std::optional<MatrixFile> b;
-  std::optional<Window> window;
+  linalg::Scalar scalar = linalg::Scalar::float64;
+  linalg::Triangle triangle;            ///< Of the factor.
+  linalg::SymmetricOptions reading;     ///< Of `a`.
+  std::optional<linalg::MatrixFile> a;  ///< None with --generate.
+  std::optional<linalg::MatrixFile> b;
+  std::optional<linalg::Window> window;
 };
 
 }  // namespace ringlane::cli

@@ -1,9 +1,6 @@
 add_executable(ringlane_mpi_cli
   cholesky.cpp
   main.cpp
-  share.cpp
-  share_input.cpp
-  share_output.cpp
   stream.cpp
   stream_flags.cpp
   stream_report.cpp)

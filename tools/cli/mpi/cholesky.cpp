@@ -7,16 +7,14 @@
 #include <limits>
 #include <ringlane/mpi/check.hpp>
 #include <ringlane/mpi/cholesky.hpp>
+#include <ringlane/mpi/files.hpp>
 
 #include "cli/cholesky_report.hpp"
 #include "cli/cholesky_request.hpp"
 #include "cli/mpi/commands.hpp"
 #include "cli/mpi/gather.hpp"
-#include "cli/mpi/share_input.hpp"
-#include "cli/mpi/share_output.hpp"
 #include "cli/parse.hpp"
 #include "cli/session.hpp"
-#include "mpi/shared_file.hpp"
 
 namespace ringlane::cli {
 namespace {
@@ -46,19 +44,12 @@ void refuse_pipe(const std::string& path) {
   }
 }
 
-std::string describe_file(std::optional<MatrixFile>& file) {
-  if (!file) {
-    return "none";
-  }
-  const io::MatrixMarketReader* market = file->market();
-  return fmt::format("{} in {}", format_shape(file->shape()),
-                     market == nullptr  ? to_string(file->dtype())
-                     : market->halved() ? "symmetric Matrix Market"
-                                        : "general Matrix Market");
+std::string describe_file(const std::optional<linalg::MatrixFile>& file) {
+  return file ? fmt::format("{} in {}", file->describe_shape(), file->describe_format()) : "none";
 }
 
 /// The memory that a rank needs.
-struct Claim {
+struct Need {
   double host_bytes = 0;
   double device_bytes = 0;
 };
@@ -82,14 +73,14 @@ class MpiCholeskyCommand final : public Command {
     check_ranks_agree();
     for (const std::string& path : {flags_.output, flags_.solution}) {
       if (!path.empty()) {
-        mpi::detail::SharedFile::probe(job_, path);
+        mpi::check_matrix_path(job_, path);
       }
     }
     grid_.emplace(job_, shape);
     job_.together([&] { device_ = session.device(); });
     check_memory();
     return report_cholesky(*request_, device_, compute(*request_),
-                           Dealing{grid_->rows(), grid_->columns(), block_});
+                           Distribution{grid_->rows(), grid_->columns(), block_});
   }
 
  private:
@@ -109,78 +100,78 @@ class MpiCholeskyCommand final : public Command {
     compare("the request",
             fmt::format("order {} in {}, blocks of {}, {} factor, --triangle '{}', -o '{}', "
                         "--solution '{}', --show '{}'",
-                        request_->n, to_string(request_->dtype), block_,
-                        flags_.upper ? "upper" : "lower", flags_.triangle, flags_.output,
-                        flags_.solution, flags_.show));
+                        request_->n, request_->dtype(), block_, flags_.upper ? "upper" : "lower",
+                        flags_.triangle, flags_.output, flags_.solution, flags_.show));
   }
 
   /// Without its buffer.
   [[nodiscard]] mpi::Matrix layout(std::size_t columns) const {
-    return {.scalar = request_->scalar(),
+    return {.scalar = request_->scalar,
             .rows = static_cast<std::int64_t>(request_->n),
             .columns = static_cast<std::int64_t>(columns),
             .row_block = block_,
             .column_block = block_};
   }
 
-  [[nodiscard]] Claim own_claim() const {
+  [[nodiscard]] std::int64_t count_own(const mpi::Matrix& matrix) const {
+    return grid_->rows_of(matrix).count(grid_->row()) *
+           grid_->columns_of(matrix).count(grid_->column());
+  }
+
+  [[nodiscard]] Need own_need() const {
     // The factorisation's panels, as docs/mpi-cholesky.md counts them.
     const auto n = static_cast<double>(request_->n);
     const double width = std::min(n, static_cast<double>(block_));
     const double panel_bytes = (2 * n / grid_->rows() + 2 * n / grid_->columns() + width) * width *
-                               static_cast<double>(request_->dtype.size_bytes);
-    Claim claim{panel_bytes, device_.capabilities().host_memory ? 0 : panel_bytes};
-    const auto add = [&](std::size_t columns, const std::optional<MatrixFile>& file, bool leaves) {
-      const mpi::Matrix matrix = layout(columns);
-      const double entries = static_cast<double>(grid_->rows_of(matrix).count(grid_->row())) *
-                             static_cast<double>(grid_->columns_of(matrix).count(grid_->column()));
-      const double bytes = entries * static_cast<double>(request_->dtype.size_bytes);
+                               static_cast<double>(size_of(request_->scalar));
+    Need need{panel_bytes, device_.capabilities().host_memory ? 0 : panel_bytes};
+    const auto add = [&](std::size_t columns, const std::optional<linalg::MatrixFile>& file,
+                         bool leaves) {
+      const auto entries = static_cast<double>(count_own(layout(columns)));
+      const double bytes = entries * static_cast<double>(size_of(request_->scalar));
       // Reading holds the entries and their mirror images, before the device's memory is touched.
-      const double read = !file ? 0 : 2 * entries * (file->dtype() == io::kFloat32 ? 4 : 8);
+      const double read = !file ? 0 : 2 * entries * static_cast<double>(size_of(file->scalar()));
       if (device_.capabilities().host_memory) {
-        claim.host_bytes += std::max(read, file ? 2 * bytes : bytes);
+        need.host_bytes += std::max(read, file ? 2 * bytes : bytes);
       } else {
-        claim.host_bytes += std::max(read, leaves ? bytes : 0);
-        claim.device_bytes += bytes;
+        need.host_bytes += std::max(read, leaves ? bytes : 0);
+        need.device_bytes += bytes;
       }
     };
     add(request_->n, request_->a, !flags_.output.empty() || request_->window);
     add(request_->sides(), request_->b, true);
-    return claim;
+    return need;
   }
 
   /// Ranks that share a machine share its memory. Equal ids need not mean one device, as under
-  /// Slurm's --gpus-per-task, so there each rank's claim stands alone.
+  /// Slurm's --gpus-per-task, so there each rank's need stands alone.
   void check_memory() const {
     std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
     int length = 0;
     MPI_Get_processor_name(name.data(), &length);
     const std::vector<std::string> machines = from_all(job_, std::string(name.data()));
-    const std::vector<Claim> claims = from_all(job_, own_claim());
+    const std::vector<Need> needs = from_all(job_, own_need());
     double host_bytes = 0;
     for (int rank = 0; rank < job_.size(); ++rank) {
-      host_bytes += machines[rank] == machines[job_.rank()] ? claims[rank].host_bytes : 0;
+      host_bytes += machines[rank] == machines[job_.rank()] ? needs[rank].host_bytes : 0;
     }
     job_.together([&] {
-      request_->check_room(claims[job_.rank()].device_bytes, describe(device_),
+      request_->check_room(needs[job_.rank()].device_bytes, describe(device_),
                            device_.info().memory_bytes, " for one rank");
       request_->check_room(host_bytes, "the machine", sysconf(_SC_PHYS_PAGES) * getpagesize(),
                            " for the ranks on one machine");
     });
   }
 
-  Share allocate(mpi::Matrix& matrix) const {
-    std::optional<Share> share;
-    job_.together([&] {
-      share.emplace(*grid_, matrix);
-      matrix.buffer =
-          device_.allocate(share->rows.size() * share->columns.size() * share->dtype.size_bytes);
-    });
-    return std::move(*share);
+  [[nodiscard]] mpi::Matrix allocate(std::size_t columns) const {
+    mpi::Matrix matrix = layout(columns);
+    job_.together(
+        [&] { matrix.buffer = device_.allocate(count_own(matrix) * size_of(matrix.scalar)); });
+    return matrix;
   }
 
-  void upload(const io::Array& entries, const mpi::Matrix& matrix) const {
-    job_.together([&] { matrix.buffer.upload(std::span{entries.bytes}); });
+  void upload(const std::vector<std::byte>& share, const mpi::Matrix& matrix) const {
+    job_.together([&] { matrix.buffer.upload(std::span{share}); });
   }
 
   /// In place if the host can read them there, and otherwise in `copy`.
@@ -200,50 +191,55 @@ class MpiCholeskyCommand final : public Command {
   }
 
   CholeskyOutcome compute(CholeskyRequest& request) const {
-    mpi::Matrix a = layout(request.n);
-    mpi::Matrix b = layout(request.sides());
-    const Share a_share = allocate(a);
-    const Share b_share = allocate(b);
-    io::Array host = request.a ? read_symmetric_share(a_share, request) : io::Array{};
-    if (request.b) {
-      upload(read_share(b_share, *request.b), b);
+    const mpi::Matrix a = allocate(request.n);
+    const mpi::Matrix b = allocate(request.sides());
+    mpi::SymmetricShare host;
+    if (request.a) {
+      host = read_symmetric_share(*grid_, a, *request.a, request.reading);
     }
-    const auto fill = [&] { request.a ? upload(host, a) : mpi::generate(*grid_, device_, a); };
+    if (request.b) {
+      upload(read_share(*grid_, b, *request.b), b);
+    }
+    const auto fill = [&] {
+      request.a ? upload(host.bytes, a) : mpi::generate(*grid_, device_, a);
+    };
     mpi::Cholesky cholesky(*grid_, device_, a, request.triangle);
     if (from_all(job_, int{request.warms_up(device_)}).front() != 0) {
       fill();
       std::ignore = cholesky.factor();
     }
     fill();
-    host = {};
+    host.bytes = std::vector<std::byte>();
 
-    CholeskyOutcome outcome = factor(cholesky, a);
+    CholeskyOutcome outcome = factor(cholesky, a, host.not_finite);
     if (outcome.info != 0) {
       return outcome;
     }
     std::vector<std::byte> copy;
     if (request.b) {
       cholesky.solve(b);
-      write_shares(b_share, entries_of(b, copy), flags_.solution, request.b->shape());
+      write_shares(*grid_, b, entries_of(b, copy), flags_.solution,
+                   {.as_vector = request.b->shape().size() == 1});
     }
     if (!flags_.output.empty() || request.window) {
       const std::span entries = entries_of(a, copy);
       if (!flags_.output.empty()) {
-        write_shares(a_share, entries, flags_.output, {request.n, request.n}, request.triangle);
+        write_shares(*grid_, a, entries, flags_.output, {.only = request.triangle});
       }
       if (request.window) {
-        outcome.window = a_share.collect(entries, {*request.window});
-        keep_only(outcome.window, job_.rank() == 0 ? *request.window : Window{}, request.triangle);
+        outcome.window = gather_factor(*grid_, a, entries, request.triangle, *request.window);
       }
     }
     return outcome;
   }
 
-  CholeskyOutcome factor(mpi::Cholesky& cholesky, const mpi::Matrix& a) const {
+  CholeskyOutcome factor(mpi::Cholesky& cholesky, const mpi::Matrix& a,
+                         const std::optional<linalg::Entry>& not_finite) const {
     const mpi::Residual residual(*grid_, device_, a, request_->triangle);
     mpi::detail::check(MPI_Barrier(job_.communicator()), "exchange messages with the other ranks");
     const auto start = std::chrono::steady_clock::now();
-    CholeskyOutcome outcome{.info = cholesky.factor()};
+    CholeskyOutcome outcome{.not_finite = not_finite};
+    outcome.set_info(cholesky.factor());
     outcome.time = std::chrono::steady_clock::now() - start;
     if (outcome.info == 0) {
       outcome.logdet = cholesky.log_determinant();

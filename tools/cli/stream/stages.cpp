@@ -10,9 +10,9 @@
 #include <iterator>
 #include <utility>
 
-#include "cli/matrices.hpp"
 #include "cli/parse.hpp"
 #include "cli/text.hpp"
+#include "io/matrices.hpp"
 
 namespace ringlane::cli {
 namespace {
@@ -64,7 +64,7 @@ Buffer upload_table(const Device& device, std::string_view option, const std::st
   if (table.shape != shape || table.dtype.kind == io::DType::Kind::complex) {
     refuse(option,
            fmt::format("'{}' is {}; give real numbers in the shape {}, a table for each gain", path,
-                       describe(table), format_shape(shape)));
+                       describe(table), io::format_shape(shape)));
   }
   if (table.dtype == io::kFloat32) {
     return device.upload(table.values<float>());

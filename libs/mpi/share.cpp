@@ -1,19 +1,21 @@
-#include "cli/mpi/share.hpp"
+#include "mpi/share.hpp"
+
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "mpi/calls.hpp"
 
-namespace ringlane::cli {
+namespace ringlane::mpi::detail {
 namespace {
 
-std::size_t count_before(const mpi::Axis& axis, int place, std::size_t global) {
+std::size_t count_before(const Axis& axis, int place, std::size_t global) {
   return static_cast<std::size_t>(axis.before(place, static_cast<std::int64_t>(global)));
 }
 
 /// Those of `length` indices from `first` that are at `place`, counted from `first`.
-std::vector<std::size_t> indices_at(const mpi::Axis& axis, int place, std::size_t first,
+std::vector<std::size_t> indices_at(const Axis& axis, int place, std::size_t first,
                                     std::size_t length) {
   const std::size_t end = count_before(axis, place, first + length);
   std::vector<std::size_t> indices;
@@ -32,8 +34,8 @@ Window part_of(const Window& window, const Share& share, int row, int column) {
 }
 
 /// The entries that go to each rank, or come from each, one rank's after another's.
-struct Parcels {
-  explicit Parcels(std::size_t ranks) : counts(ranks), starts(ranks) {}
+struct Messages {
+  explicit Messages(std::size_t ranks) : counts(ranks), starts(ranks) {}
 
   void add(int rank, const Window& part, std::size_t element_bytes) {
     const std::size_t start = bytes.size() / element_bytes;
@@ -53,13 +55,40 @@ struct Parcels {
 
 }  // namespace
 
-Share::Share(const mpi::Grid& ranks, const mpi::Matrix& matrix)
+Share::Share(const Grid& ranks, const Matrix& matrix)
     : grid(ranks),
-      dtype(matrix.scalar == linalg::Scalar::float32 ? io::kFloat32 : io::kFloat64),
+      dtype(io::dtype_of(matrix.scalar)),
       row_axis(grid.rows_of(matrix)),
       column_axis(grid.columns_of(matrix)),
       rows(indices_at(row_axis, grid.row(), 0, matrix.rows)),
       columns(indices_at(column_axis, grid.column(), 0, rows.empty() ? 0 : matrix.columns)) {}
+
+Share Share::of(const Grid& grid, const Matrix& layout) {
+  std::optional<Share> share;
+  grid.job().together([&] {
+    if (std::min(layout.rows, layout.columns) < 0 ||
+        std::min(layout.row_block, layout.column_block) < 1 || layout.first_row < 0 ||
+        layout.first_row >= grid.rows() || layout.first_column < 0 ||
+        layout.first_column >= grid.columns()) {
+      throw Error(ErrorCode::invalid_argument,
+                  "a matrix's layout needs sizes of 0 or more, blocks of 1 or more, and its first "
+                  "block on the grid");
+    }
+    share.emplace(grid, layout);
+  });
+  return std::move(*share);
+}
+
+void Share::check_size(std::span<const std::byte> own) const {
+  grid.job().together([&] {
+    const std::size_t size_bytes = rows.size() * columns.size() * dtype.size_bytes;
+    if (own.size() != size_bytes) {
+      throw Error(ErrorCode::invalid_argument,
+                  fmt::format("the share has {} bytes, but the layout gives this rank {}",
+                              own.size(), size_bytes));
+    }
+  });
+}
 
 std::optional<std::size_t> Share::find(std::size_t row, std::size_t column) const {
   if (row_axis.owner(static_cast<std::int64_t>(row)) != grid.row() ||
@@ -71,7 +100,7 @@ std::optional<std::size_t> Share::find(std::size_t row, std::size_t column) cons
 }
 
 io::Array Share::collect(std::span<const std::byte> own, std::vector<Window> windows) const {
-  const mpi::Job& job = grid.job();
+  const Job& job = grid.job();
   windows.resize(job.size());
   const Window& wanted = windows[job.rank()];
   const std::size_t element_bytes = dtype.size_bytes;
@@ -83,8 +112,8 @@ io::Array Share::collect(std::span<const std::byte> own, std::vector<Window> win
     }
   };
 
-  Parcels out(windows.size());
-  Parcels in(windows.size());
+  Messages out(windows.size());
+  Messages in(windows.size());
   io::Array result;
   job.together([&] {
     result = io::Array::zeros(dtype, {wanted.height, wanted.width});
@@ -101,12 +130,12 @@ io::Array Share::collect(std::span<const std::byte> own, std::vector<Window> win
   });
 
   MPI_Datatype element = dtype == io::kFloat32 ? MPI_FLOAT : MPI_DOUBLE;
-  mpi::detail::check(MPI_Alltoallv(out.bytes.data(), out.counts.data(), out.starts.data(), element,
-                                   in.bytes.data(), in.counts.data(), in.starts.data(), element,
-                                   job.communicator()),
-                     "collect part of a matrix");
+  check(MPI_Alltoallv(out.bytes.data(), out.counts.data(), out.starts.data(), element,
+                      in.bytes.data(), in.counts.data(), in.starts.data(), element,
+                      job.communicator()),
+        "collect part of a matrix");
 
-  with_values(result, [&]<class T>(std::span<T> values) {
+  io::with_values(result, [&]<class T>(std::span<T> values) {
     for_each_rank([&](int rank, int row, int column) {
       const T* next = reinterpret_cast<const T*>(in.bytes.data()) + in.starts[rank];
       const std::vector<std::size_t> their_rows =
@@ -121,4 +150,4 @@ io::Array Share::collect(std::span<const std::byte> own, std::vector<Window> win
   return result;
 }
 
-}  // namespace ringlane::cli
+}  // namespace ringlane::mpi::detail

@@ -6,13 +6,21 @@
 #include <span>
 #include <vector>
 
-#include "cli/matrices.hpp"
+#include "io/matrices.hpp"
 
-namespace ringlane::cli {
+namespace ringlane::mpi::detail {
+
+using linalg::Window;
 
 /// Which entries of a matrix this rank has. It keeps them by columns, with no gaps.
 struct Share {
-  Share(const mpi::Grid& ranks, const mpi::Matrix& matrix);
+  /// Collective. Throws a SharedError unless the layout is one.
+  static Share of(const Grid& grid, const Matrix& layout);
+
+  Share(const Grid& ranks, const Matrix& matrix);
+
+  /// Collective. Throws a SharedError unless each rank's `own` has the size of its entries.
+  void check_size(std::span<const std::byte> own) const;
 
   /// Room for them.
   [[nodiscard]] io::Array zeros(io::DType type) const {
@@ -37,12 +45,12 @@ struct Share {
   [[nodiscard]] io::Array collect(std::span<const std::byte> own,
                                   std::vector<Window> windows) const;
 
-  mpi::Grid grid;
+  Grid grid;
   io::DType dtype;  ///< The matrix's.
-  mpi::Axis row_axis;
-  mpi::Axis column_axis;
+  Axis row_axis;
+  Axis column_axis;
   std::vector<std::size_t> rows;
   std::vector<std::size_t> columns;
 };
 
-}  // namespace ringlane::cli
+}  // namespace ringlane::mpi::detail
