@@ -1,6 +1,5 @@
 """Other libraries' arrays, described in one way whatever protocol they speak."""
 
-import functools
 import math
 import sys
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
+from . import _core, _tensors
 from ._errors import InvalidArgument
 
 Dtype = np.dtype[Any]
@@ -65,17 +64,27 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def is_tensor(given: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(given, torch.Tensor)
+def is_cupy(given: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(given, cupy.ndarray)
+
+
+def busy_cupy_stream(gpu: int) -> int | None:
+    """CuPy's current stream on that GPU, unless all its work has ended."""
+    cuda = sys.modules["cupy"].cuda
+    stream = cuda.get_current_stream(gpu)
+    # The default stream answers for whichever GPU is current.
+    return None if cuda.runtime.getDevice() == gpu and stream.done else int(stream.ptr)
 
 
 def describe(given: Any) -> Array | None:
     """None if `given` is no array."""
     if isinstance(given, np.ndarray):
         return from_numpy(given)
-    if is_tensor(given):
-        return _from_torch(given)
+    if _tensors.is_tensor(given):
+        return from_tensor(given)
+    if is_cupy(given):
+        return _from_cupy(given)
     if hasattr(given, "__dlpack__"):
         try:
             return _from_dlpack(given)
@@ -114,14 +123,7 @@ def from_numpy(array: NDArray[Any]) -> Array:
     return Array(address, array.shape, array.strides, array.dtype, readonly, array)
 
 
-@functools.cache
-def _dtype_of_tensor(dtype: Any) -> Dtype:
-    name = str(dtype).removeprefix("torch.")
-    return np.dtype(name if name in np.sctypeDict else f"V{dtype.itemsize}")
-
-
-def _from_torch(tensor: Any) -> Array:
-    """Several times as fast as its DLPack, and it follows the current stream itself."""
+def from_tensor(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
         raise InvalidArgument("the tensor requires a gradient, which kernels lack; use detach()")
@@ -132,16 +134,25 @@ def _from_torch(tensor: Any) -> Array:
         )
     if tensor.is_cuda:
         index = tensor.get_device()
-        place, stream = f"cuda:{index}", torch.cuda.current_stream(index).cuda_stream
+        place, stream = f"cuda:{index}", _tensors.busy_stream(index)
     elif tensor.is_cpu:
         place, stream = "cpu", None
     else:
         raise InvalidArgument(f"the tensor is on {tensor.device}; move it to the CPU or to CUDA")
-    dtype = _dtype_of_tensor(tensor.dtype)
+    dtype = _tensors.numpy_dtype(tensor.dtype)
     strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     storage = tensor.untyped_storage()
     return Array(
         tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, storage, place, stream
+    )
+
+
+def _from_cupy(array: Any) -> Array:
+    """Several times as fast as its DLPack."""
+    gpu = array.device.id
+    place, stream = f"cuda:{gpu}", busy_cupy_stream(gpu)
+    return Array(
+        array.data.ptr, array.shape, array.strides, array.dtype, False, array, place, stream
     )
 
 

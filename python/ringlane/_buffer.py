@@ -1,21 +1,21 @@
-"""Buffers, and the protocols by which other libraries share them."""
+"""Buffers, what makes them, and the protocols by which other libraries share them."""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _arrays, _core
-from ._arrays import Dtype
-from ._errors import InvalidArgument, natural
-
-if TYPE_CHECKING:
-    from ._device import Device
+from . import _arrays, _core, _info
+from ._arrays import Array, Dtype
+from ._errors import InvalidArgument, choice, natural
+from ._tasks import NO_OPTIONS
 
 Memory = Literal["device", "host"]
 Shape = int | Sequence[int]
+
+_NORMAL_PRIORITY = 1
 
 
 def element_code(dtype: Dtype) -> int:
@@ -46,7 +46,7 @@ class Buffer(_core.Buffer):
     def __init__(
         self,
         core: _core.Buffer,
-        device: "Device",
+        device: "Allocator",
         shape: tuple[int, ...],
         dtype: Dtype,
         readonly: bool = False,
@@ -59,7 +59,8 @@ class Buffer(_core.Buffer):
         self._ignored: BaseException | None = None
 
     @property
-    def device(self) -> "Device":
+    def device(self) -> Any:
+        """Its Device."""
         return self._device
 
     @property
@@ -257,6 +258,100 @@ class Buffer(_core.Buffer):
                 f"{self} cannot be filled with {value!r}, which is no {self.dtype}"
             )
         return element.tobytes()
+
+
+class Allocator:
+    """The part of a Device that makes Buffers. Queues, graphs and programs need no more of one."""
+
+    def __init__(self, core: _core.Device) -> None:
+        self._core = core
+        self._info = _info.device_info(core.describe())
+
+    @property
+    def info(self) -> _info.DeviceInfo:
+        return self._info
+
+    @property
+    def capabilities(self) -> _info.Capabilities:
+        return self._info.capabilities
+
+    def empty(self, shape: Shape, dtype: DTypeLike = float, *, memory: Memory = "device") -> Buffer:
+        """A Buffer with undefined contents. The host and kernels both reach "host" memory."""
+        sizes, element = shape_of(shape), np.dtype(dtype)
+        _arrays.check_dtype(element)
+        nbytes = natural("a Buffer's bytes", math.prod(sizes) * element.itemsize, 63)
+        on_host = choice("memory", memory, "device", "host") == 1
+        return Buffer(self._core.allocate(nbytes, on_host), self, sizes, element)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike = float, *, memory: Memory = "device") -> Buffer:
+        """A Buffer of zeros."""
+        buffer = self.empty(shape, dtype, memory=memory)
+        buffer._fill(b"\0")
+        return buffer
+
+    def upload(self, array: Any, *, memory: Memory = "device") -> Buffer:
+        """A new Buffer with a copy of `array`, and its shape and dtype."""
+        if isinstance(array, Buffer):
+            source: Any = array
+            array._settle()
+        elif (source := _arrays.on_host(array)) is None:
+            source = self.wrap(array)
+        buffer = self.empty(source.shape, source.dtype.newbyteorder("="), memory=memory)
+        buffer.upload(source)
+        return buffer
+
+    def wrap(self, array: Any) -> Buffer:
+        """A Buffer that shares a contiguous array's memory, and keeps it alive.
+
+        It waits for the work that is now in the producer's CUDA stream. Ordering later work is up
+        to the caller: see Queue.after_stream. A GPU pins the memory of an array on the host.
+        """
+        if isinstance(array, Buffer) and array.device is self:
+            return array
+        described = _arrays.describe(array)
+        if described is None:
+            raise InvalidArgument(
+                f"{type(array).__name__} has no memory to share; pass an array, or use upload"
+            )
+        self._await_stream(described)
+        return self._share(described, may_pin=True)
+
+    def _check_place(self, array: Array, may_pin: bool = False) -> None:
+        here = self._info
+        if array.place == "cpu":
+            if not may_pin and not here.capabilities.host_memory:
+                raise InvalidArgument(
+                    f"the array is on the host, not on {here.id}; copy it with Device.upload, or "
+                    "pin it with Device.wrap"
+                )
+        elif array.place not in (here.id, here.backend):
+            raise InvalidArgument(
+                f"the array is on {array.place}, not on {here.id}; move it, or open that device"
+            )
+
+    def _await_stream(self, array: Array) -> None:
+        if array.stream is not None:
+            self._check_place(array)
+            queue = _core.Queue(self._core, "arrays", True, _NORMAL_PRIORITY, 64, False, False)
+            queue._after_stream(NO_OPTIONS, array.stream).wait()
+
+    def _share(self, array: Array, may_pin: bool = False) -> Buffer:
+        """Ordering it after `array.stream` is up to the caller."""
+        self._check_place(array, may_pin)
+        _arrays.check_dtype(array.dtype)
+        if not array.is_contiguous():
+            raise InvalidArgument(
+                f"the array is not contiguous (shape {array.shape}, strides {array.strides}), as "
+                "when it is transposed or sliced; pass a contiguous copy"
+            )
+        if array.address % array.dtype.alignment != 0:
+            raise InvalidArgument(f"the array is not aligned for {array.dtype}; pass a copy")
+        core = self._core.wrap(array.address, array.nbytes, array.owner)
+        return Buffer(core, self, array.shape, array.dtype, array.readonly)
+
+    def _share_settled(self, array: Array) -> Buffer:
+        self._await_stream(array)
+        return self._share(array)
 
 
 def require_buffer(name: str, given: object) -> Buffer:

@@ -1,21 +1,15 @@
 """Devices."""
 
-import math
 import os
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from . import _arrays, _core, _info
-from ._arrays import Array
-from ._buffer import Buffer, Memory, Shape, require_buffer, shape_of
-from ._errors import InvalidArgument, choice, natural
+from . import _core, _info
+from ._buffer import Allocator, Buffer, Memory, require_buffer
+from ._errors import choice, natural
 from ._graph import Graph
 from ._program import CompileOptions, Program, compile_options
 from ._queue import Queue
 from ._signal import Signal
-from ._tasks import NO_OPTIONS
 
 
 def devices() -> list[_info.DeviceInfo]:
@@ -28,15 +22,11 @@ def absent_backends() -> list[str]:
     return _core.absent_backends()
 
 
-class Device:
+class Device(Allocator):
     """A GPU or the CPU, with its executor. Every call is thread-safe.
 
     It closes when it and all that came from it are gone, which cancels tasks that have not started.
     """
-
-    def __init__(self, core: _core.Device) -> None:
-        self._core = core
-        self._info = _info.device_info(core.describe())
 
     @classmethod
     def open(
@@ -62,61 +52,12 @@ class Device:
         )
 
     @property
-    def info(self) -> _info.DeviceInfo:
-        return self._info
-
-    @property
-    def capabilities(self) -> _info.Capabilities:
-        return self._info.capabilities
-
-    @property
     def workers(self) -> int:
         """The executor's multiprocessors or threads."""
         return self._core.workers()
 
     def __repr__(self) -> str:
         return f"<Device {self._info.id} ({self._info.name})>"
-
-    def empty(self, shape: Shape, dtype: DTypeLike = float, *, memory: Memory = "device") -> Buffer:
-        """A Buffer with undefined contents. The host and kernels both reach "host" memory."""
-        sizes, element = shape_of(shape), np.dtype(dtype)
-        _arrays.check_dtype(element)
-        nbytes = natural("a Buffer's bytes", math.prod(sizes) * element.itemsize, 63)
-        on_host = choice("memory", memory, "device", "host") == 1
-        return Buffer(self._core.allocate(nbytes, on_host), self, sizes, element)
-
-    def zeros(self, shape: Shape, dtype: DTypeLike = float, *, memory: Memory = "device") -> Buffer:
-        """A Buffer of zeros."""
-        buffer = self.empty(shape, dtype, memory=memory)
-        buffer._fill(b"\0")
-        return buffer
-
-    def upload(self, array: Any, *, memory: Memory = "device") -> Buffer:
-        """A new Buffer with a copy of `array`, and its shape and dtype."""
-        if isinstance(array, Buffer):
-            source: Any = array
-            array._settle()
-        elif (source := _arrays.on_host(array)) is None:
-            source = self.wrap(array)
-        buffer = self.empty(source.shape, source.dtype.newbyteorder("="), memory=memory)
-        buffer.upload(source)
-        return buffer
-
-    def wrap(self, array: Any) -> Buffer:
-        """A Buffer that shares a contiguous array's memory, and keeps it alive.
-
-        It waits for the work that is now in the producer's CUDA stream. Ordering later work is up
-        to the caller: see Queue.after_stream. A GPU pins the memory of an array on the host.
-        """
-        if isinstance(array, Buffer) and array.device is self:
-            return array
-        described = _arrays.describe(array)
-        if described is None:
-            raise InvalidArgument(
-                f"{type(array).__name__} has no memory to share; pass an array, or use upload"
-            )
-        self._await_stream(described)
-        return self._share(described, may_pin=True)
 
     def compile(self, source: str, **options: Unpack[CompileOptions]) -> Program:
         """Compiles CUDA C++, PTX or OpenCL C, whichever the device takes."""
@@ -193,41 +134,3 @@ class Device:
     def write_trace(self, path: str | os.PathLike[str]) -> _info.TraceSummary:
         """Writes the ended tasks of queues that take timestamps as Chrome's trace JSON."""
         return _info.TraceSummary(*self._core.write_trace(os.fspath(path)))
-
-    def _check_place(self, array: Array, may_pin: bool = False) -> None:
-        here = self._info
-        if array.place == "cpu":
-            if not may_pin and not here.capabilities.host_memory:
-                raise InvalidArgument(
-                    f"the array is on the host, not on {here.id}; copy it with Device.upload, or "
-                    "pin it with Device.wrap"
-                )
-        elif array.place not in (here.id, here.backend):
-            raise InvalidArgument(
-                f"the array is on {array.place}, not on {here.id}; move it, or open that device"
-            )
-
-    def _await_stream(self, array: Array) -> None:
-        if array.stream is not None:
-            self._check_place(array)
-            self.make_queue("arrays", capacity_tasks=64)._after_stream(
-                NO_OPTIONS, array.stream
-            ).wait()
-
-    def _share(self, array: Array, may_pin: bool = False) -> Buffer:
-        """Ordering it after `array.stream` is up to the caller."""
-        self._check_place(array, may_pin)
-        _arrays.check_dtype(array.dtype)
-        if not array.is_contiguous():
-            raise InvalidArgument(
-                f"the array is not contiguous (shape {array.shape}, strides {array.strides}), as "
-                "when it is transposed or sliced; pass a contiguous copy"
-            )
-        if array.address % array.dtype.alignment != 0:
-            raise InvalidArgument(f"the array is not aligned for {array.dtype}; pass a copy")
-        core = self._core.wrap(array.address, array.nbytes, array.owner)
-        return Buffer(core, self, array.shape, array.dtype, array.readonly)
-
-    def _share_settled(self, array: Array) -> Buffer:
-        self._await_stream(array)
-        return self._share(array)

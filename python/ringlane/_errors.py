@@ -42,14 +42,15 @@ class DeviceLost(Error):
 class NotPositiveDefinite(Error, np.linalg.LinAlgError):
     """`info` is the first bad pivot, counting from 1, of the matrix at `index` in its batch."""
 
-    def __init__(self, info: int, index: tuple[int, ...] = ()) -> None:
-        super().__init__(info, index)
+    def __init__(self, info: int, index: tuple[int, ...] = (), cause: str = "") -> None:
+        super().__init__(info, index, cause)
         self.info = info
         self.index = index
+        self._cause = cause or f"pivot {info} is not positive"
 
     def __str__(self) -> str:
         matrix = f"matrix {list(self.index)}" if self.index else "the matrix"
-        return f"{matrix} is not positive definite: pivot {self.info} is not positive"
+        return f"{matrix} is not positive definite: {self._cause}"
 
 
 def choice(name: str, given: str, *choices: str) -> int:

@@ -1,17 +1,14 @@
 """Graphs."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from . import _core
-from ._buffer import Buffer, require_buffer
+from ._buffer import Allocator, Buffer, require_buffer
 from ._core import Condition, Task, Update
 from ._errors import InvalidArgument, natural
 from ._program import Kernel, require_kernel
 from ._tasks import LaunchOptions, launch_of
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 Nodes = int | Iterable[int]
 
@@ -24,7 +21,7 @@ class Graph:
     use a Graph.
     """
 
-    def __init__(self, core: _core.Graph, device: "Device") -> None:
+    def __init__(self, core: _core.Graph, device: Allocator) -> None:
         self._core = core
         self._device = device
         self._kernels: dict[int, Kernel] = {}

@@ -1,45 +1,137 @@
-"""Carries matrices of any library and layout to and from a plan's dense Buffers."""
+"""Takes matrices from any library, and gives results back in the same one."""
 
 import functools
 import math
 import sys
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import _arrays, _core
+from . import _arrays, _tensors
 from ._arrays import Array, Dtype
 from ._buffer import Buffer
 from ._device import Device
 from ._errors import InvalidArgument
-from ._program import Kernel
-from ._queue import Queue
 
-LOWER, UPPER, WHOLE = range(3)  # As in triangle.cu.
-
-_BLOCK_THREADS = 256
-_COLUMNS_PER_THREAD = 4
-_MAX_GRID_Y = 65_535
+Shape = tuple[int, ...]
+Dense = tuple[int, Any]
+"""The address of a C-contiguous array, and the array."""
+Strided = tuple[int, Any, int, int, int, int]
+"""An address, its owner, the columns, and the bytes from one matrix, row and column to the next."""
 
 
-def describe(given: Any) -> Array:
-    """An array of float32 or float64. On the host, integers are converted as NumPy does."""
+class Library:
+    """Where a caller's array came from. This base serves a GPU's arrays through Buffers."""
+
+    def __init__(self, convert: Callable[[Any], Any] | None = None) -> None:
+        self._convert = convert
+
+    def empty(self, device: Device, shape: Shape, dtype: Dtype) -> Dense:
+        buffer = device.empty(shape, dtype)
+        return buffer.address, buffer
+
+    def busy_stream(self) -> int | None:
+        """A stream whose work may still use what `empty` gives."""
+        return None
+
+    def deliver(self, result: Any) -> Any:
+        """What `empty` gave, as the caller gets it."""
+        return result if self._convert is None else self._convert(result)
+
+
+class _Host(Library):
+    def empty(self, device: Device, shape: Shape, dtype: Dtype) -> Dense:
+        if not device.capabilities.host_memory:
+            return super().empty(device, shape, dtype)
+        array = np.empty(shape, dtype)
+        return array.__array_interface__["data"][0], array
+
+    def deliver(self, result: Any) -> Any:
+        return super().deliver(result.numpy() if isinstance(result, Buffer) else result)
+
+
+class _Torch(Library):
+    def __init__(self, gpu: int, dtype: Any) -> None:
+        super().__init__()
+        self._gpu = gpu
+        self._like = sys.modules["torch"].empty(0, dtype=dtype, device=f"cuda:{gpu}")
+
+    def empty(self, device: Device, shape: Shape, dtype: Dtype) -> Dense:
+        tensor = self._like.new_empty(shape)
+        return tensor.data_ptr(), tensor
+
+    def busy_stream(self) -> int | None:
+        return _tensors.busy_stream(self._gpu)
+
+
+class _CuPy(Library):
+    def __init__(self, gpu: Any) -> None:
+        super().__init__()
+        self._gpu = gpu
+
+    def empty(self, device: Device, shape: Shape, dtype: Dtype) -> Dense:
+        with self._gpu:
+            array = sys.modules["cupy"].empty(shape, dtype)
+        return array.data.ptr, array
+
+    def busy_stream(self) -> int | None:
+        return _arrays.busy_cupy_stream(self._gpu.id)
+
+
+NUMPY: Library = _Host()
+_torch_on = functools.cache(_Torch)
+
+
+def library_of(given: Any, array: Array) -> Library:
+    on_host = array.place == "cpu"
+    if _tensors.is_tensor(given):
+        if on_host:
+            return _Host(sys.modules["torch"].from_numpy)
+        return _torch_on(given.get_device(), given.dtype)
+    if isinstance(given, np.ndarray):
+        return NUMPY
+    if isinstance(given, Buffer):
+        device = given.device
+        if on_host:
+            return _Host(device.upload)
+        return Library(lambda result: result if result.device is device else device.upload(result))
+    if _arrays.is_cupy(given):
+        return _CuPy(given.device)
+    convert = None
+    if hasattr(given, "__dlpack__") and hasattr(given, "__array_namespace__"):
+        convert = given.__array_namespace__().from_dlpack
+    return _Host(convert) if on_host else Library(convert)
+
+
+def describe(given: Any, dtype: Dtype | None = None) -> Array:
+    """An array of float32 or float64. On the host it is converted to `dtype`, or as NumPy does."""
     if isinstance(given, Buffer) and not given._is_on_host():
-        given._settle()
-        if given.device.capabilities.native_streams:
-            strides = _arrays.dense_strides(given.shape, given.dtype.itemsize)
-            place = given.device.info.id
-            check_real(given.dtype)
-            return Array(given.address, given.shape, strides, given.dtype, True, given, place)
-        given = given.numpy()
-    array = _arrays.describe(given)
+        array = _describe_buffer(given) if given.device.capabilities.native_streams else None
+        given = given if array else given.numpy()
+    else:
+        array = _arrays.describe(given)
     if array is None or array.place == "cpu":
         host = np.asarray(given) if array is None else array.numpy()
-        dtype = float if host.dtype.kind in "iub" else host.dtype.newbyteorder("=")
-        array = _arrays.from_numpy(host.astype(dtype, copy=False))
+        own = np.dtype(float) if host.dtype.kind in "iub" else host.dtype.newbyteorder("=")
+        check_real(own)
+        wanted = own if dtype is None else dtype
+        if host.dtype != wanted or not host.flags.aligned:
+            host = host.astype(wanted)
+        return _arrays.from_numpy(host)
     check_real(array.dtype)
+    if dtype is not None and array.dtype != dtype:
+        raise InvalidArgument(f"the array holds {array.dtype}; convert it to {dtype}")
+    if (array.address | math.gcd(*array.strides)) % array.dtype.itemsize:
+        raise InvalidArgument("the array is not aligned for its dtype; pass a copy")
     return array
+
+
+def _describe_buffer(buffer: Buffer) -> Array:
+    buffer._settle()
+    strides = _arrays.dense_strides(buffer.shape, buffer.dtype.itemsize)
+    place = buffer.device.info.id
+    return Array(buffer.address, buffer.shape, strides, buffer.dtype, True, buffer, place)
 
 
 def check_real(dtype: Dtype) -> None:
@@ -47,126 +139,43 @@ def check_real(dtype: Dtype) -> None:
         raise InvalidArgument(f"the array holds {dtype}; convert it to float32 or float64")
 
 
-def bring(result: Buffer, like: Any, array: Array) -> Any:
-    """A copy of `result`, where `like` is. That is described by `array`."""
-    if array.place == "cpu":
-        return adopt(result.numpy(), like)
-    return adopt(empty_like(like, result.device, result.shape, result.dtype), like)  # No elements.
+def operand(given: Any, array: Array, batch_axes: int, device: Device) -> tuple[Strided, list[int]]:
+    """`array` where `device` can read it, and the streams that are still making it.
 
-
-def adopt(result: Any, like: Any) -> Any:
-    """A NumPy array or a Buffer, as an array of the library of `like`."""
-    if isinstance(like, Buffer):
-        return result if isinstance(result, Buffer) else like.device.upload(result)
-    if _arrays.is_tensor(like):
-        return result if _arrays.is_tensor(result) else sys.modules["torch"].from_dlpack(result)
-    if type(result) is type(like) or not hasattr(like, "__dlpack__"):
-        return result
-    if hasattr(like, "__array_namespace__"):
-        return like.__array_namespace__().from_dlpack(result)
-    return result
-
-
-def empty_like(like: Any, device: Device, shape: tuple[int, ...], dtype: Dtype) -> Any:
-    """A dense array on the GPU of `like`, from its library's own pool where that is known."""
-    if _arrays.is_tensor(like):
-        return like.new_empty(shape)
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(like, cupy.ndarray):
-        with like.device:
-            return cupy.empty(shape, dtype)
-    return (like.device if isinstance(like, Buffer) else device).empty(shape, dtype)
-
-
-def await_producer(given: Any, array: Array, device: Device) -> None:
-    """Waits for the work that makes `given`, and so for earlier users of its pool's free memory."""
-    cupy = sys.modules.get("cupy")
-    # A library's own wait is quicker than ours, which would wake the executor.
-    if _arrays.is_tensor(given):
-        sys.modules["torch"].cuda.current_stream(given.get_device()).synchronize()
-    elif cupy is not None and isinstance(given, cupy.ndarray):
-        cupy.cuda.get_current_stream(given.device.id).synchronize()
+    After the batch's axes it has one for the rows, and may have one for the columns.
+    """
+    if array.place == "cpu" and not device.capabilities.host_memory:
+        array = _describe_buffer(device.upload(array.numpy()))
     else:
-        device._await_stream(array)
+        device._check_place(array)
+    step = _batch_stride(array, batch_axes)
+    if step is None:
+        array = _contiguous(given, array)
+        step = _batch_stride(array, batch_axes) or 0
+    strides = array.strides
+    columns = (array.shape[-1], strides[-1]) if len(strides) > batch_axes + 1 else (1, 0)
+    strided = array.address, array.owner, columns[0], step, strides[batch_axes], columns[1]
+    return strided, [] if array.stream is None else [array.stream]
 
 
-@functools.lru_cache(maxsize=8)
-def copy_kernel(device: Device, dtype: Dtype) -> Kernel:
-    real = "float" if dtype == np.float32 else "double"
-    source = Path(__file__).with_name("triangle.cu")
-    return device.compile_file(source, defines={"REAL": real}).kernel("copy_part")
-
-
-class Copier:
-    """Submits the kernel of triangle.cu for batches of one shape."""
-
-    def __init__(self, queue: Queue, dtype: Dtype, batch: int, rows: int, columns: int) -> None:
-        self._queue = queue
-        self._dtype = dtype
-        self._sizes = batch, rows, columns
-        self._kernel = copy_kernel(queue.device, dtype)
-        width = min(_BLOCK_THREADS, 1 << (columns - 1).bit_length())
-        height = _BLOCK_THREADS // width
-        across = min(-(-columns // (width * _COLUMNS_PER_THREAD)), _MAX_GRID_Y)
-        self._grid = -(-batch * rows // height), across
-        self._block = width, height
-
-    def copy_in(self, array: Array, target: Buffer, part: int) -> None:
-        size = self._dtype.itemsize
-        layout, extent = _layout(array.shape, array.strides, size, array.address % size)
-        lowest = array.address - layout[0] * size
-        source = self._queue.device._core.wrap(lowest, extent * size, array.owner)
-        self._submit(source, layout, target, part, None, None)
-
-    def copy_out(
-        self, source: Buffer, array: Any, part: int, info: Buffer | None, info_out: Buffer | None
-    ) -> _core.Task:
-        """`array` comes from empty_like."""
-        if _arrays.is_tensor(array):
-            address = array.data_ptr()
-        else:
-            address = array.address if isinstance(array, Buffer) else array.data.ptr
-        target = self._queue.device._core.wrap(address, source.nbytes, array)
-        _, rows, columns = self._sizes
-        return self._submit(source, (0, rows * columns, columns, 1), target, part, info, info_out)
-
-    def _submit(
-        self, source: _core.Buffer, layout: tuple[int, ...], target: _core.Buffer, *rest: object
-    ) -> _core.Task:
-        # Launched, like the factorisation: on one stream they follow each other without the host.
-        return self._queue.submit(
-            self._kernel,
-            source,
-            *layout,
-            target,
-            *self._sizes,
-            *rest,
-            grid=self._grid,
-            block=self._block,
-            path="launch",
-        )
-
-
-@functools.lru_cache
-def _layout(
-    shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, misalignment: int
-) -> tuple[tuple[int, ...], int]:
-    """The kernel's origin and three strides, and the span from the lowest entry to the highest."""
-    if misalignment or any(stride % itemsize for stride in strides):
-        raise InvalidArgument("the array is not aligned for its dtype; pass a copy")
-    steps = [stride // itemsize for stride in strides]
-    reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
-    origin = -sum(reach for reach in reaches if reach < 0)
-    return (origin, _batch_stride(shape[:-2], steps[:-2]), *steps[-2:]), sum(map(abs, reaches)) + 1
-
-
-def _batch_stride(shape: tuple[int, ...], strides: list[int]) -> int:
-    """From one matrix to the next, however many axes the batch has."""
-    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+def _batch_stride(array: Array, batch_axes: int) -> int | None:
+    """From one matrix to the next, if that is the same throughout."""
+    if batch_axes < 2:
+        return array.strides[0] if batch_axes else 0
+    sizes = zip(array.shape[:batch_axes], array.strides, strict=False)
+    axes = [(size, stride) for size, stride in sizes if size != 1]
     step = axes[-1][1] if axes else 0
     for axis, (_, stride) in enumerate(axes):
-        if stride != step * math.prod(size for size, _ in axes[axis + 1 :]):
-            raise InvalidArgument(
-                "the batch's matrices are unevenly spaced; pass a contiguous copy"
-            )
+        if stride != step * math.prod(size for size, _ in axes[axis + 1 :]) and array.nbytes:
+            return None
     return step
+
+
+def _contiguous(given: Any, array: Array) -> Array:
+    if array.place == "cpu":
+        return _arrays.from_numpy(np.ascontiguousarray(array.numpy()))
+    if _tensors.is_tensor(given):
+        return describe(given.contiguous())
+    if _arrays.is_cupy(given):
+        return describe(given.copy("C"))
+    raise InvalidArgument("the batch's matrices are unevenly spaced; pass a contiguous copy")

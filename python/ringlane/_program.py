@@ -2,16 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from . import _arguments, _core, _info
-from ._buffer import Buffer
+from ._buffer import Allocator, Buffer
 from ._errors import InvalidArgument
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 
 class CompileOptions(TypedDict, total=False):
@@ -89,7 +86,7 @@ def require_kernel(given: object) -> Kernel:
 class Program:
     """Compiled code, loaded on one device. Device.compile makes one."""
 
-    def __init__(self, core: _core.Program, device: "Device") -> None:
+    def __init__(self, core: _core.Program, device: Allocator) -> None:
         self._core = core
         self._device = device
 

@@ -1,19 +1,16 @@
 """Queues. `submit` itself is in C++, which hands all but the usual calls to `_submit`."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from . import _core
+from . import _arrays, _core, _tensors
 from ._arrays import Array
-from ._buffer import Buffer, require_buffer
+from ._buffer import Allocator, Buffer, require_buffer
 from ._core import Condition, Task
 from ._errors import InvalidArgument, natural
 from ._graph import Graph
 from ._program import Kernel, require_kernel
 from ._tasks import NO_OPTIONS, TASK_KEYS, TaskOptions, launch_of, options_of, stream_handle
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 _NO_LIMIT = (1 << 64) - 1
 
@@ -25,15 +22,18 @@ class Queue(_core.Queue):
     in an ordered queue, every later task fails with the same cause, until a wait has raised it.
     """
 
-    __slots__ = ("_device", "_recorded")
+    __slots__ = ("_device", "_gpu", "_recorded", "_tensors")
 
-    def __init__(self, device: "Device", *options: Any) -> None:
+    def __init__(self, device: Allocator, *options: Any) -> None:
         super().__init__(device._core, *options)
         self._device = device
         self._recorded: list[tuple[Task, Kernel]] | None = None
+        self._tensors: _tensors.TensorCache[Buffer] = _tensors.TensorCache()
+        self._gpu = -1  # That of the tensors, or -1 for the host.
 
     @property
-    def device(self) -> "Device":
+    def device(self) -> Any:
+        """Its Device."""
         return self._device
 
     def run(
@@ -110,6 +110,24 @@ class Queue(_core.Queue):
             self._recorded = outer
         graph._kernels = {graph.node(task): kernel for task, kernel in recorded}
         return graph
+
+    def _share_tensor(self, given: Any) -> Buffer | None:
+        """For `submit`: a tensor as a Buffer, which is kept for the next task that is given it.
+
+        None leaves `given` to `_submit`, which converts it or says what is wrong.
+        """
+        buffer = self._tensors.get(given)
+        if buffer is None and _tensors.is_tensor(given):
+            try:
+                buffer = self._device._share(_arrays.from_tensor(given))
+            except InvalidArgument:
+                return None
+            self._tensors.put(given, buffer)
+            self._gpu = given.get_device()
+        return buffer
+
+    def _busy_tensor_stream(self) -> int | None:
+        return None if self._gpu < 0 else _tensors.busy_stream(self._gpu)
 
     def _submit(self, kernel: Kernel, /, *arguments: Any, **options: Any) -> Task:
         device = self._device

@@ -116,6 +116,16 @@ std::optional<Argument> from_value(PyObject* object, const Parameter& parameter)
   return std::nullopt;
 }
 
+/// `name` is interned, and `argument` may be null.
+nb::object call_method(PyObject* self, PyObject* name, PyObject* argument = nullptr) {
+  PyObject* result =
+      or_sleep([&] { return PyObject_CallMethodObjArgs(self, name, argument, nullptr); });
+  if (result == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal(result);
+}
+
 }  // namespace
 
 bool set_field(Launch& launch, PyObject* name, PyObject* value) {
@@ -151,7 +161,8 @@ bool set_field(Launch& launch, PyObject* name, PyObject* value) {
   }
 }
 
-bool Call::take(const PyKernel& kernel, std::span<PyObject* const> objects) {
+bool Call::take(const PyKernel& kernel, std::span<PyObject* const> objects, PyObject* queue) {
+  static PyObject* const share_tensor = PyUnicode_InternFromString("_share_tensor");
   const std::vector<Parameter>& parameters = kernel->info().parameters;
   if (objects.size() != parameters.size()) {
     return false;
@@ -159,19 +170,38 @@ bool Call::take(const PyKernel& kernel, std::span<PyObject* const> objects) {
   arguments.reserve(objects.size());
   buffers.reserve(objects.size());
   for (std::size_t index = 0; index < objects.size(); ++index) {
-    if (const auto* buffer = instance_of<PyBuffer>(objects[index])) {
-      if (!suits(buffer->element, parameters[index])) {
+    const Parameter& parameter = parameters[index];
+    const auto* buffer = instance_of<PyBuffer>(objects[index]);
+    if (buffer == nullptr) {
+      if (const auto argument = from_value(objects[index], parameter)) {
+        arguments.push_back(*argument);
+        continue;
+      }
+      if (queue == nullptr || parameter.kind != Parameter::Kind::pointer) {
         return false;
       }
-      arguments.emplace_back(**buffer);
-      buffers.push_back(buffer->users);
-    } else if (const auto argument = from_value(objects[index], parameters[index])) {
-      arguments.push_back(*argument);
-    } else {
+      tensors.push_back(call_method(queue, share_tensor, objects[index]));
+      buffer = instance_of<PyBuffer>(tensors.back().ptr());
+    }
+    if (buffer == nullptr || !suits(buffer->element, parameter)) {
       return false;
     }
+    arguments.emplace_back(**buffer);
+    buffers.push_back(buffer->users);
   }
   return true;
+}
+
+std::optional<NativeStream> Call::busy_stream(PyObject* queue) const {
+  static PyObject* const name = PyUnicode_InternFromString("_busy_tensor_stream");
+  if (tensors.empty()) {
+    return std::nullopt;
+  }
+  const nb::object stream = call_method(queue, name);
+  if (stream.is_none()) {
+    return std::nullopt;
+  }
+  return reinterpret_cast<NativeStream>(nb::cast<std::uintptr_t>(stream));
 }
 
 Call Call::of(const PyKernel& kernel, const nb::tuple& objects) {

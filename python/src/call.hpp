@@ -15,14 +15,19 @@ bool set_field(Launch& launch, PyObject* name, PyObject* value);
 
 /// It refers to the objects, which must outlive it.
 struct Call {
-  /// Returns false if an object needs converting first, or does not suit its parameter.
-  bool take(const PyKernel& kernel, std::span<PyObject* const> objects);
+  /// Returns false if an object needs converting first, or does not suit its parameter. With a
+  /// `queue`, it also takes the tensors that Queue._share_tensor makes Buffers of.
+  bool take(const PyKernel& kernel, std::span<PyObject* const> objects, PyObject* queue = nullptr);
+
+  /// The stream whose work the task must follow, if it has tensors that may not be ready.
+  [[nodiscard]] std::optional<NativeStream> busy_stream(PyObject* queue) const;
 
   /// For what _arguments.py has converted.
   static Call of(const PyKernel& kernel, const nb::tuple& objects);
 
   std::vector<Argument> arguments;
   UsersOfBuffers buffers;
+  std::vector<nb::object> tensors;  ///< As Buffers.
 };
 
 /// `object`'s contents if it is a T, else null.

@@ -15,7 +15,7 @@ std::optional<PyTask> try_submit(PyObject* self, std::span<PyObject* const> posi
   const auto* kernel = positional.empty() ? nullptr : instance_of<PyKernel>(positional.front());
   Call call;
   if (queue == nullptr || queue->recording() || kernel == nullptr ||
-      !call.take(*kernel, positional.subspan(1))) {
+      !call.take(*kernel, positional.subspan(1), self)) {
     return std::nullopt;
   }
   Launch launch;
@@ -25,8 +25,15 @@ std::optional<PyTask> try_submit(PyObject* self, std::span<PyObject* const> posi
       return std::nullopt;
     }
   }
+  const std::optional<NativeStream> producer = call.busy_stream(self);
   static const TaskOptions none;
   return queue->submit(none, call.buffers, [&](const Queue& target) {
+    if (producer) {
+      const Task produced = target.after_stream(*producer);
+      if (!target.options().ordered) {
+        return target.submit({.after = {produced}}, **kernel, launch, call.arguments);
+      }
+    }
     return target.submit(**kernel, launch, call.arguments);
   });
 }

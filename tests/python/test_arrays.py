@@ -161,6 +161,21 @@ class AsArguments(DeviceTest):
             with self.subTest(words), self.refused(words):
                 self.add(given, square)
 
+    def test_a_task_keeps_its_tensors(self):
+        torch, gate = library("torch"), self.gate()
+        y = torch.zeros(4)
+        self.add(torch.ones(4), y)  # Later tensors take the fast path.
+        self.queue.barrier(waits=gate.at_least(1))
+        memory = np.ones(4, np.float32)
+        alive = weakref.ref(memory)
+        self.queue.submit(self.saxpy, 1.0, torch.from_numpy(memory), y, 4, block=4)
+        del memory
+        self.assertIsNotNone(alive())
+        gate.set(1)
+        self.queue.wait()
+        self.assertEqual(y.tolist(), [2] * 4)
+        self.assert_soon_gone(alive)
+
     def test_pytorch(self):
         torch = library("torch")
         x, y = torch.arange(8.0)[4:], self.device.upload(torch.ones(2, 2).T)
@@ -169,6 +184,7 @@ class AsArguments(DeviceTest):
         self.assertEqual(x.tolist(), [9, 11, 13, 15])
         for words, given in [
             ("detach", torch.ones(4, requires_grad=True)),
+            ("array of float64", torch.ones(4, dtype=torch.float64)),
             ("not contiguous", torch.ones(2, 2).T),
             ("resolve_neg", torch.ones(4, dtype=torch.cfloat).conj().imag),
         ]:

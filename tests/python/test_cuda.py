@@ -1,6 +1,7 @@
 """Arrays of PyTorch and CuPy on a GPU. Producers are slow, so that a missing wait shows."""
 
 import faulthandler
+import pickle
 import threading
 import weakref
 
@@ -140,6 +141,7 @@ class PyTorch(CudaTest):
             ("one", whole[0]),
             ("transposed and sliced", whole[1].T[::2, ::2]),
             ("batch", whole),
+            ("uneven batch", whole.expand(2, 3, 200, 200)),
             ("empty", whole[:0]),
         ]:
             with self.subTest(name):
@@ -168,6 +170,17 @@ class PyTorch(CudaTest):
         b = self.torch.from_numpy(a).cuda()
         np.testing.assert_allclose(factored.solve(b[:, 3]).cpu(), np.eye(200)[3], atol=1e-12)
         np.testing.assert_allclose(factored.solve(b[:5].T).cpu(), np.eye(200, 5), atol=1e-12)
+        factored = pickle.loads(pickle.dumps(factored))
+        factored.update(b[0])
+        expected = np.linalg.inv(a + np.outer(a[0], a[0]))
+        np.testing.assert_allclose(factored.inverse().cpu(), expected, atol=1e-12)
+
+    def test_linear_algebra_keeps_no_tensor(self):
+        torch = self.torch
+        before = torch.cuda.memory_allocated()
+        for n in range(100, 140):
+            rl.linalg.Cholesky(torch.eye(n, device="cuda")).inverse()
+        self.assertLessEqual(torch.cuda.memory_allocated(), before)
 
 
 class CuPy(CudaTest):

@@ -143,4 +143,5 @@ class Examples(unittest.TestCase):
         self.assertTrue(plot.read_bytes().startswith(b"\x89PNG"))
 
     def test_gaussian_process(self):
+        library("torch")
         self.example("gaussian_process.py")
