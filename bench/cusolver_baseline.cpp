@@ -1,109 +1,164 @@
-// cuSOLVER and the driver are loaded at run time, so that the program also starts without them.
 #include "cusolver_baseline.hpp"
 
 #include <cuda.h>
 #include <cusolverDn.h>
-#include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "harness.hpp"
+#include "library_call.hpp"
 
-// Both libraries give 0 for success.
-#define RINGLANE_CALL(library, function, ...)                                   \
-  [&] {                                                                         \
-    static const auto address = find<decltype(function)>(library(), #function); \
-    if (const int status = address(__VA_ARGS__); status != 0) {                 \
-      require(false, fmt::format("{} gave error {}", #function, status));       \
-    }                                                                           \
-  }()
+#define RINGLANE_DRIVER(function, ...) RINGLANE_LIBRARY_CALL(driver, function, __VA_ARGS__)
 
-namespace ringlane::bench {
+// A function of cuSOLVER, as Session::bind gives it.
+#define RINGLANE_SOLVER(function) \
+  session.bind(RINGLANE_LIBRARY_FUNCTION(session.solver, function), #function)
+
+namespace ringlane::bench::cusolver {
 namespace {
 
-std::string driver() { return "libcuda.so.1"; }
-std::string cusolver() { return fmt::format("libcusolver.so.{}", CUSOLVER_VER_MAJOR); }
-
-template <class Function>
-Function* find(const std::string& library, const char* name) {
-  void* handle = dlopen(library.c_str(), RTLD_NOW);
-  void* address = handle == nullptr ? nullptr : dlsym(handle, name);
-  require(address != nullptr, fmt::format("cannot load {} from {}", name, library));
-  return reinterpret_cast<Function*>(address);
-}
+using linalg::Matrix;
 
 /// One for the process, on a stream of its own. Makes the device's primary context current.
 struct Session {
-  explicit Session(const Device& device) {
-    const std::string& id = device.info().id;
+  static const Session& of(const Device& device) {
+    static const Session session(device.info().id);
+    return session;
+  }
+
+  explicit Session(const std::string& id) {
     CUdevice gpu = 0;
     CUcontext context = nullptr;
-    RINGLANE_CALL(driver, cuDeviceGet, &gpu, std::stoi(id.substr(id.find(':') + 1)));
-    RINGLANE_CALL(driver, cuDevicePrimaryCtxRetain, &context, gpu);
-    RINGLANE_CALL(driver, cuCtxSetCurrent, context);
-    RINGLANE_CALL(driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    RINGLANE_CALL(cusolver, cusolverDnCreate, &handle);
-    RINGLANE_CALL(cusolver, cusolverDnSetStream, handle, stream);
+    RINGLANE_DRIVER(cuDeviceGet, &gpu, std::stoi(id.substr(id.find(':') + 1)));
+    RINGLANE_DRIVER(cuDevicePrimaryCtxRetain, &context, gpu);
+    RINGLANE_DRIVER(cuCtxSetCurrent, context);
+    RINGLANE_DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    RINGLANE_LIBRARY_CALL(solver, cusolverDnCreate, &handle);
+    RINGLANE_LIBRARY_CALL(solver, cusolverDnSetStream, handle, stream);
+    RINGLANE_LIBRARY_CALL(solver, cusolverDnCreateParams, &parameters);
   }
 
+  /// `function` with the handle as its first argument, followed by a wait.
+  template <class Function>
+  auto bind(Function* function, const char* name) const {
+    return [=, this, wait = RINGLANE_LIBRARY_FUNCTION(driver, cuStreamSynchronize)](auto... rest) {
+      require_zero(function(handle, rest...), name);
+      require_zero(wait(stream), "cuStreamSynchronize");
+    };
+  }
+
+  SharedLibrary driver{"libcuda.so.1", "install NVIDIA's driver"};
+  SharedLibrary solver{fmt::format("libcusolver.so.{}", CUSOLVER_VER_MAJOR), kInstallTheToolkit};
   CUstream stream = nullptr;
   cusolverDnHandle_t handle = nullptr;
+  cusolverDnParams_t parameters = nullptr;
 };
 
-}  // namespace
+/// A Buffer that becomes whatever pointer a parameter is.
+struct Pointer {
+  Buffer buffer;
 
-std::function<void()> make_cusolver_potrf(const Device& device, const linalg::Matrix& a,
-                                          linalg::Triangle triangle) {
-  static const Session session(device);
-  const bool single = a.scalar == linalg::Scalar::float32;
-  const std::size_t element_bytes = single ? sizeof(float) : sizeof(double);
-  const auto fill =
-      triangle == linalg::Triangle::lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
-  const auto n = static_cast<int>(a.rows);
-  const auto batch = static_cast<int>(a.batch);
-  auto* floats = static_cast<float*>(a.buffer.data());
-  auto* doubles = static_cast<double*>(a.buffer.data());
-
-  // The workspace of one matrix, or the addresses of a batch.
-  Buffer extra;
-  int work = 0;
-  if (batch > 1) {
-    std::vector<void*> addresses(batch);
-    for (std::size_t index = 0; index < addresses.size(); ++index) {
-      addresses[index] = static_cast<std::byte*>(a.buffer.data()) + index * n * n * element_bytes;
-    }
-    extra = device.upload(std::span{addresses});
-  } else {
-    if (single) {
-      RINGLANE_CALL(cusolver, cusolverDnSpotrf_bufferSize, session.handle, fill, n, floats, n,
-                    &work);
-    } else {
-      RINGLANE_CALL(cusolver, cusolverDnDpotrf_bufferSize, session.handle, fill, n, doubles, n,
-                    &work);
-    }
-    extra = device.allocate(work * element_bytes);
+  template <class T>
+  operator T*() const {
+    return static_cast<T*>(buffer.data());
   }
+};
 
-  return [=, info_buffer = device.allocate(batch * sizeof(int))] {
-    auto* info = static_cast<int*>(info_buffer.data());
-    if (batch > 1 && single) {
-      RINGLANE_CALL(cusolver, cusolverDnSpotrfBatched, session.handle, fill, n,
-                    static_cast<float**>(extra.data()), n, info, batch);
-    } else if (batch > 1) {
-      RINGLANE_CALL(cusolver, cusolverDnDpotrfBatched, session.handle, fill, n,
-                    static_cast<double**>(extra.data()), n, info, batch);
-    } else if (single) {
-      RINGLANE_CALL(cusolver, cusolverDnSpotrf, session.handle, fill, n, floats, n,
-                    static_cast<float*>(extra.data()), work, info);
-    } else {
-      RINGLANE_CALL(cusolver, cusolverDnDpotrf, session.handle, fill, n, doubles, n,
-                    static_cast<double*>(extra.data()), work, info);
-    }
-    RINGLANE_CALL(driver, cuStreamSynchronize, session.stream);
+Pointer make_info(const Device& device, const Matrix& a) {
+  return {device.allocate(a.batch * sizeof(int))};
+}
+
+Pointer addresses_of(const Device& device, const Matrix& a) {
+  std::vector<void*> addresses(a.batch);
+  for (std::size_t index = 0; index < addresses.size(); ++index) {
+    addresses[index] =
+        static_cast<std::byte*>(a.buffer.data()) + index * a.rows * a.columns * size_of(a.scalar);
+  }
+  return {device.upload(std::span{addresses})};
+}
+
+cublasFillMode_t fill_mode(linalg::Triangle triangle) {
+  return triangle == linalg::Triangle::lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
+}
+
+bool is_single(const Matrix& a) { return a.scalar == linalg::Scalar::float32; }
+
+/// potrf and potri have the same parameters.
+template <class Size, class Function>
+Call in_place(const Device& device, const Matrix& a, cublasFillMode_t fill, Size size,
+              Function function) {
+  const auto n = static_cast<int>(a.rows);
+  int count = 0;
+  size(fill, n, Pointer{a.buffer}, n, &count);
+  const Pointer work{device.allocate(count * size_of(a.scalar))};
+  return [=, entries = Pointer{a.buffer}, info = make_info(device, a)] {
+    function(fill, n, entries, n, work, count, info);
   };
 }
 
-}  // namespace ringlane::bench
+}  // namespace
+
+Call potrf(const Device& device, const Matrix& a, linalg::Triangle triangle) {
+  const Session& session = Session::of(device);
+  const cublasFillMode_t fill = fill_mode(triangle);
+  if (a.batch == 1) {
+    return is_single(a) ? in_place(device, a, fill, RINGLANE_SOLVER(cusolverDnSpotrf_bufferSize),
+                                   RINGLANE_SOLVER(cusolverDnSpotrf))
+                        : in_place(device, a, fill, RINGLANE_SOLVER(cusolverDnDpotrf_bufferSize),
+                                   RINGLANE_SOLVER(cusolverDnDpotrf));
+  }
+  const auto batched = [&](auto function) -> Call {
+    return [=, entries = addresses_of(device, a), info = make_info(device, a)] {
+      function(fill, int(a.rows), entries, int(a.rows), info, int(a.batch));
+    };
+  };
+  return is_single(a) ? batched(RINGLANE_SOLVER(cusolverDnSpotrfBatched))
+                      : batched(RINGLANE_SOLVER(cusolverDnDpotrfBatched));
+}
+
+Call xpotrf(const Device& device, const Matrix& a, linalg::Triangle triangle) {
+  const Session& session = Session::of(device);
+  const cublasFillMode_t fill = fill_mode(triangle);
+  const cudaDataType type = is_single(a) ? CUDA_R_32F : CUDA_R_64F;
+  std::size_t device_bytes = 0;
+  std::size_t host_bytes = 0;
+  RINGLANE_SOLVER(cusolverDnXpotrf_bufferSize)
+  (session.parameters, fill, a.rows, type, a.buffer.data(), a.rows, type, &device_bytes,
+   &host_bytes);
+  return [=, function = RINGLANE_SOLVER(cusolverDnXpotrf), parameters = session.parameters,
+          work = device.allocate(device_bytes), host = device.allocate(host_bytes, Memory::host),
+          info = make_info(device, a)] {
+    function(parameters, fill, a.rows, type, a.buffer.data(), a.rows, type, work.data(),
+             device_bytes, host.data(), host_bytes, info);
+  };
+}
+
+Call potrs(const Device& device, const Matrix& l, const Matrix& b) {
+  const Session& session = Session::of(device);
+  const auto solve = [&](auto function, Pointer factors, Pointer sides, auto... batch) -> Call {
+    return [=, n = int(l.rows), info = make_info(device, l)] {
+      function(CUBLAS_FILL_MODE_LOWER, n, int(b.columns), factors, n, sides, n, info, batch...);
+    };
+  };
+  if (l.batch == 1) {
+    return is_single(l) ? solve(RINGLANE_SOLVER(cusolverDnSpotrs), {l.buffer}, {b.buffer})
+                        : solve(RINGLANE_SOLVER(cusolverDnDpotrs), {l.buffer}, {b.buffer});
+  }
+  const Pointer factors = addresses_of(device, l);
+  const Pointer sides = addresses_of(device, b);
+  return is_single(l)
+             ? solve(RINGLANE_SOLVER(cusolverDnSpotrsBatched), factors, sides, int(l.batch))
+             : solve(RINGLANE_SOLVER(cusolverDnDpotrsBatched), factors, sides, int(l.batch));
+}
+
+Call potri(const Device& device, const Matrix& l) {
+  const Session& session = Session::of(device);
+  constexpr cublasFillMode_t kFill = CUBLAS_FILL_MODE_LOWER;
+  return is_single(l) ? in_place(device, l, kFill, RINGLANE_SOLVER(cusolverDnSpotri_bufferSize),
+                                 RINGLANE_SOLVER(cusolverDnSpotri))
+                      : in_place(device, l, kFill, RINGLANE_SOLVER(cusolverDnDpotri_bufferSize),
+                                 RINGLANE_SOLVER(cusolverDnDpotri));
+}
+
+}  // namespace ringlane::bench::cusolver
