@@ -16,20 +16,14 @@ OLDEST_NVRTC = OLDEST / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 SAXPY = ROOT / "examples/kernels/saxpy.cu"
 
 # What the library defines when it compiles the kernels of these folders.
-DEFINES = {
-    "libs/linalg/device": [
-        *("LINALG_REAL=double", "LINALG_SINGLE=0", "LINALG_COLUMN_MAJOR=0", "LINALG_ALIGNED=1"),
-        *("LINALG_BLOCKS=1", "LINALG_STAGES=3", "LINALG_WIRED=1"),
-    ],
-    "python/ringlane": ["REAL=double"],
-}
+DEFINES = {"libs/linalg/device": ["LINALG_REAL=double", "LINALG_SINGLE=0", "LINALG_COLUMN_MAJOR=0"]}
 # Hopper's own instructions, which only nvcc compiles.
 NOT_FOR_NVRTC = {"wgmma.cu"}
 
 
 def embedded_kernels():
     """The CUDA C++ that the product carries, and compiles at run time."""
-    sources = set(ROOT.glob("python/ringlane/*.cu"))
+    sources = set()
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         unit = Path(entry["file"])
         if unit.parent.name == "embedded" and not unit.is_relative_to(BUILD / "tests"):

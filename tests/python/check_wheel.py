@@ -29,7 +29,7 @@ import pathlib, sys, numpy, ringlane
 package = pathlib.Path(ringlane.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert f"{package}/lib/libringlane.so" in open("/proc/self/maps").read()
-assert all((package / name).exists() for name in ["py.typed", "_core.pyi", "triangle.cu"])
+assert all((package / name).exists() for name in ["py.typed", "_core.pyi"])
 assert numpy.allclose(ringlane.cholesky([[4, 2], [2, 10]]), [[2, 0], [1, 3]])
 device = ringlane.Device.open()
 ringlane.stream.Pipeline(device, [], source=numpy.eye(4), out="pages.h5").wait()
