@@ -325,8 +325,8 @@ class KernelEngine final : public Engine {
   /// The limits were measured on Hopper.
   [[nodiscard]] Solver solver_for(const abi::Solve& solve) const {
     const std::int64_t systems = solve.batch * solve.right_hand_sides;
-    if (solve.n <= abi::kWarpOrder && solve.right_hand_sides <= 4 &&
-        systems > 4 * gpu_.compute_units) {
+    const bool has_few_sides = solve.right_hand_sides <= std::max(2, 3 * abi::kTile / solve.n);
+    if (solve.n <= abi::kWarpOrder && has_few_sides && systems > 4 * gpu_.compute_units) {
       return Solver::warps;
     }
     // A step of solve_vectors takes a third as long as one of solve_tiles, but it reads the factor

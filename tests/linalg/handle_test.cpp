@@ -367,6 +367,7 @@ TEST_P(HandleTest, Inverts) {
                                    {on_cuda() ? 523 : 150, 2}}) {
       SCOPED_TRACE(describe(layout, n));
       std::vector<Dense> l;
+      l.reserve(batch);
       for (int m = 0; m < batch; ++m) {
         l.push_back(factor_of(easy(n, m), layout.scalar));
       }
