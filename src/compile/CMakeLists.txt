@@ -1,9 +1,12 @@
 ringlane_layer(ringlane_compile
-  cache.cpp compile.cpp cubin.cpp cuda_binary.cpp element.cpp fatbin.cpp files.cpp hash.cpp
-  image.cpp includes.cpp kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
+  cache.cpp compile.cpp cubin.cpp cuda_binary.cpp demangle.cpp element.cpp fatbin.cpp files.cpp
+  hash.cpp image.cpp includes.cpp kernels.cpp options.cpp ptxas.cpp signature.cpp source.cpp
   nvrtc/compiler.cpp nvrtc/library.cpp
   nvrtc/search.cpp nvrtc/versions.cpp)
 target_link_libraries(ringlane_compile PUBLIC ringlane_files)
+
+# For demangle.cpp. With the shared library first, nothing else is taken from the archive.
+target_link_libraries(ringlane_compile PUBLIC stdc++ supc++)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(ringlane_compile SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

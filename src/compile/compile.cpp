@@ -2,7 +2,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <csignal>
+#include <mutex>
 #include <ringlane/code_object.hpp>
 #include <ringlane/error.hpp>
 #include <ringlane/program.hpp>
@@ -19,6 +22,7 @@
 #include "compile/includes.hpp"
 #include "compile/kernels.hpp"
 #include "compile/nvrtc/compiler.hpp"
+#include "compile/nvrtc/library.hpp"
 #include "compile/opencl/compiler.hpp"
 #include "compile/options.hpp"
 #include "compile/ptxas.hpp"
@@ -177,6 +181,28 @@ bool are_foreseen(const std::vector<std::string>& paths, const Includes& include
   });
 }
 
+/// For the first compilation in a process, NVRTC installs handlers that exit on Ctrl-C and SIGTERM,
+/// and then restores the old ones without their flags. So that one is empty, and takes
+/// milliseconds.
+void start_nvrtc() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const nvrtc::Library& library = nvrtc::Library::get();
+    std::array<std::pair<int, struct sigaction>, 2> handlers{{{SIGINT, {}}, {SIGTERM, {}}}};
+    for (auto& [number, action] : handlers) {
+      ::sigaction(number, nullptr, &action);
+    }
+    nvrtc::Request request{"#error", "start.cu", {}, {}, {}};
+    if (library.version() >= nvrtc::CudaVersion{12, 9}) {
+      request.options.emplace_back("--no-cache");  // NVRTC's own cache would start the driver.
+    }
+    static_cast<void>(library.compile(request));
+    for (const auto& [number, action] : handlers) {
+      ::sigaction(number, &action, nullptr);
+    }
+  });
+}
+
 /// Runs the compiler. Clears `includes.is_complete` if it proves to be wrong.
 Image build(const Job& job, Includes& includes) {
   const Declarations declarations = find_declarations(job, includes);
@@ -186,6 +212,7 @@ Image build(const Job& job, Includes& includes) {
     includes.is_complete &= are_foreseen(compilation.included_files, includes);
     image = std::move(compilation.image);
   } else {
+    start_nvrtc();
     image = nvrtc::compile(job.source, job.target, job.options, includes, declarations);
     const auto fmad = option_values(job.options.compiler_options, {"--fmad", "-fmad"});
     if (!fmad.empty() && fmad.back() == "false") {

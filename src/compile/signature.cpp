@@ -1,14 +1,11 @@
 #include "compile/signature.hpp"
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <initializer_list>
-#include <memory>
 #include <span>
 #include <type_traits>
 
+#include "compile/demangle.hpp"
 #include "compile/source.hpp"
 
 namespace ringlane::detail {
@@ -44,16 +41,12 @@ void erase_tags(std::string& text) {
   }
 }
 
-std::optional<std::string> demangle(const std::string& symbol) {
-  if (!symbol.starts_with("_Z")) {  // Or a variable called `i` would become "int".
-    return std::nullopt;
-  }
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+std::optional<std::string> spelling_of(const std::string& symbol) {
+  std::optional<std::string> demangled = demangle(symbol);
   if (!demangled) {
     return std::nullopt;
   }
-  std::string text = demangled.get();
+  std::string text = std::move(*demangled);
   erase_scopes(text, "(anonymous namespace)");
   erase_scopes(text, "_INTERNAL_");  // NVIDIA's scope for what is static.
   erase_tags(text);
@@ -196,7 +189,7 @@ class Code {
 }  // namespace
 
 std::string source_name(const std::string& symbol) {
-  std::string name = demangle(symbol).value_or(symbol);
+  std::string name = spelling_of(symbol).value_or(symbol);
   if (name.ends_with(')')) {
     name = name.substr(0, find_opening(name, '('));
   }
@@ -205,7 +198,7 @@ std::string source_name(const std::string& symbol) {
 }
 
 std::optional<std::vector<std::string>> parameter_types(const std::string& symbol) {
-  const std::string text = demangle(symbol).value_or("");
+  const std::string text = spelling_of(symbol).value_or("");
   const std::size_t opening = text.ends_with(')') ? find_opening(text, '(') : kNowhere;
   if (opening == kNowhere) {
     return std::nullopt;

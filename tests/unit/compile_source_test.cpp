@@ -100,6 +100,22 @@ TEST(Source, OfAnyShapeCanBeScanned) {
   }
 }
 
+TEST(Signature, ANameThatWouldBeHugeStaysMangled) {
+  // Each parameter is a pair of the one before.
+  constexpr std::string_view kDigits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  std::string parameters = "1pIiiE";
+  for (const char digit : kDigits) {
+    parameters += std::string("S_IS") + digit + "_S" + digit + "_E";
+    if (digit == '0') {
+      EXPECT_EQ(parameter_types("_Z1k" + parameters),
+                (std::vector<std::string>{"p<int, int>", "p<p<int, int>, p<int, int> >"}));
+    }
+  }
+  for (const std::string& symbol : {"_Z1k" + parameters, "_Z1kDpFv" + parameters + "E"}) {
+    EXPECT_EQ(source_name(symbol), symbol);
+  }
+}
+
 TEST(Symbols, GiveNamesAndTypes) {
   EXPECT_EQ(source_name("i"), "i");
   EXPECT_EQ(source_name("_ZN6tables4gainE"), "tables::gain");

@@ -18,6 +18,17 @@ using namespace std::chrono_literals;
 constexpr std::chrono::nanoseconds kLongestSleep = 1ms;
 /// The system's timers are late by about this much, so a shorter wait only yields.
 constexpr std::chrono::nanoseconds kTimerSlack = 60us;
+/// A block that polls gives up its core this often, since the block that it waits for may need it.
+constexpr std::chrono::nanoseconds kShareInterval = 100us;
+/// In lockstep, the clock is read once in this many steps.
+constexpr std::uint32_t kStepsPerShare = 256;
+
+/// Lanes that poll may be waiting for later lanes of their own warp, and a GPU lets those run too.
+/// Here they get a step once they have waited this many, and then one in every so many.
+constexpr std::uint32_t kStepsBeforeOvertaking = 4096;
+constexpr std::uint32_t kStepsPerOvertaking = 8;
+
+enum Step : std::uint8_t { kStatement, kLoad, kStore };
 
 std::uint32_t lowest(std::uint32_t lanes) {
   return static_cast<std::uint32_t>(std::countr_zero(lanes));
@@ -63,12 +74,18 @@ void Block::split(const cpu_abi::Kernel& kernel, const cpu_abi::Launch& launch,
     Warp& warp = warps_[index];
     warp.alive = lanes_before(threads_, index) & ~lanes_before(thread, index);
     warp.at_barrier = warp.at_collective = warp.converging = warp.yielded = 0;
+    warp.at_step = {};
+    warp.has_accessed = warp.steps_apart = 0;
+  }
+  if (launch.in_lockstep) {
+    positions_.resize(std::max<std::size_t>(positions_.size(), threads_));
+    std::for_each_n(positions_.begin(), threads_, [](Position& each) { each.reset(); });
   }
 }
 
 void Block::join() {
   retire_current();
-  leave(own_stack_);
+  switch_from(own_stack_);
   kernel_ = nullptr;
   if (failure_) {
     throw Abandon();
@@ -83,7 +100,7 @@ void Block::fail(std::string cause) {
 std::string Block::recover() {
   if (kernel_ != nullptr) {
     retire_current();
-    leave(own_stack_);
+    switch_from(own_stack_);
     kernel_ = nullptr;
   }
   return std::exchange(failure_, std::nullopt).value_or("");
@@ -98,7 +115,7 @@ void Block::serve(Fiber& self) {
     block.retire_current();
     // The last fiber to go idle is the first to be used, so the next thread often needs no switch.
     block.idle_fibers_.push_back(&self);
-    block.leave(self);
+    block.switch_from(self);
   }
 }
 
@@ -130,13 +147,13 @@ void Block::retire_current() {
 // Switching. Inlined for the reason given at Fiber::switch_to.
 
 [[gnu::always_inline]] inline void Block::wait() {
-  leave(*fiber_of_[current_]);
+  switch_from(*fiber_of_[current_]);
   if (failure_) {
     throw Abandon();
   }
 }
 
-[[gnu::always_inline]] inline void Block::leave(Fiber& self) {
+[[gnu::always_inline]] inline void Block::switch_from(Fiber& self) {
   if (Fiber& next = pick(); &next != &self) {
     self.switch_to(next);
   }
@@ -265,22 +282,87 @@ void Block::sleep(std::chrono::nanoseconds duration) {
   } while (Clock::now() < due);
 }
 
+// All lanes finish a statement's volatile accesses before any goes on to plain ones.
+void Block::mark(std::uint32_t level, std::uint32_t site) {
+  positions_[current_].start(level, site);
+  if (Warp& warp = current_warp(); (warp.has_accessed & current_bit()) != 0) {
+    warp.has_accessed &= ~current_bit();
+    warp.at_step[kStatement] |= current_bit();
+    wait();
+  }
+}
+
+void Block::access(bool is_store) {
+  Warp& warp = current_warp();
+  warp.has_accessed |= current_bit();
+  warp.at_step[is_store ? kStore : kLoad] |= current_bit();
+  wait();
+}
+
+// The lanes that are earliest in the source go first, and so catch up with the rest.
+std::uint32_t Block::take_converged(Warp& warp) {
+  std::uint32_t site = std::numeric_limits<std::uint32_t>::max();
+  std::uint32_t together = 0;
+  for_each_lane(warp.converging, [&](std::uint32_t lane) {
+    if (warp.lanes[lane].operand < site) {
+      site = warp.lanes[lane].operand;
+      together = 0;
+    }
+    together |= warp.lanes[lane].operand == site ? 1U << lane : 0;
+  });
+  for_each_lane(together, [&](std::uint32_t lane) { warp.lanes[lane].result = together; });
+  warp.converging &= ~together;
+  return together;
+}
+
+std::uint32_t Block::take_next_step(std::uint32_t index) {
+  Warp& warp = warps_[index];
+  const std::uint32_t waiting =
+      warp.at_step[kStatement] | warp.at_step[kLoad] | warp.at_step[kStore];
+  if (waiting == 0) {
+    return 0;
+  }
+  // Lanes that yielded or wait to converge are about to run, and may be earlier still.
+  const Position* const positions = &positions_[std::size_t{index} * kWarpSize];
+  const Position* earliest = &positions[lowest(waiting)];
+  std::uint32_t lanes = 0;
+  for_each_lane(waiting | warp.yielded | warp.converging, [&](std::uint32_t lane) {
+    const std::strong_ordering order = positions[lane] <=> *earliest;
+    if (std::is_lt(order)) {
+      earliest = &positions[lane];
+      lanes = 0;
+    }
+    lanes |= std::is_lteq(order) ? 1U << lane : 0;
+  });
+  const bool are_apart = lanes != waiting;
+  lanes = (lanes & ~waiting) != 0 ? 0 : lanes;
+  for (const std::uint32_t step : warp.at_step) {
+    lanes = (lanes & step) != 0 ? lanes & step : lanes;
+  }
+  warp.steps_apart = are_apart ? warp.steps_apart + 1 : 0;
+  if (warp.steps_apart >= kStepsBeforeOvertaking && warp.steps_apart % kStepsPerOvertaking == 0) {
+    lanes = waiting;
+  }
+  for (std::uint32_t& step : warp.at_step) {
+    step &= ~lanes;
+  }
+  return lanes;
+}
+
+void Block::share_core() {
+  if (Clock::now() >= next_share_) {
+    std::this_thread::yield();
+    next_share_ = Clock::now() + kShareInterval;
+  }
+}
+
 void Block::wake_stalled() {
+  bool may_be_polling = launch_->in_lockstep && ++steps_ % kStepsPerShare == 0;
   for (std::uint32_t index = 0; index < warp_count_; ++index) {
-    // The lanes that are earliest in the source go first, and so catch up with the rest.
     Warp& warp = warps_[index];
-    std::uint32_t site = std::numeric_limits<std::uint32_t>::max();
-    std::uint32_t together = 0;
-    for_each_lane(warp.converging, [&](std::uint32_t lane) {
-      if (warp.lanes[lane].operand < site) {
-        site = warp.lanes[lane].operand;
-        together = 0;
-      }
-      together |= warp.lanes[lane].operand == site ? 1U << lane : 0;
-    });
-    for_each_lane(together, [&](std::uint32_t lane) { warp.lanes[lane].result = together; });
-    warp.converging &= ~together;
-    wake(index, together | std::exchange(warp.yielded, 0));
+    may_be_polling |= warp.yielded != 0;
+    const std::uint32_t stepping = take_next_step(index);
+    wake(index, stepping | take_converged(warp) | std::exchange(warp.yielded, 0));
   }
 
   const bool all_sleep = std::exchange(sleepers_, 0) == ready_tail_ - ready_head_;
@@ -290,6 +372,8 @@ void Block::wake_stalled() {
     } else {
       std::this_thread::yield();
     }
+  } else if (may_be_polling) {
+    share_core();
   }
   if (ready_head_ == ready_tail_) {
     failure_ = describe_deadlock();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cpu/fiber.hpp"
+#include "backends/cpu/lockstep.hpp"
 #include "compile/host/include/ringlane_cpu/abi.hpp"
 
 namespace ringlane::cpu {
@@ -32,6 +33,11 @@ class Block {
   void yield();
   void sleep(std::chrono::nanoseconds duration);
 
+  [[nodiscard]] std::uint32_t enter() const { return positions_[current_].depth(); }
+  void mark(std::uint32_t level, std::uint32_t site);
+  void leave(std::uint32_t level) { positions_[current_].leave(level); }
+  void access(bool is_store);
+
   /// Throws Abandon. The block need not be split.
   [[noreturn]] void fail(std::string cause);
 
@@ -51,6 +57,10 @@ class Block {
     std::uint32_t at_collective = 0;
     std::uint32_t converging = 0;
     std::uint32_t yielded = 0;
+    // In lockstep: the lanes that wait for their turn to start a statement, to load and to store.
+    std::array<std::uint32_t, 3> at_step{};
+    std::uint32_t has_accessed = 0;  ///< Volatile memory, in their current statement.
+    std::uint32_t steps_apart = 0;   ///< Since all lanes that waited for a turn were converged.
     std::array<cpu_abi::Lane, kWarpSize> lanes{};
     std::array<std::uint32_t, kWarpSize> masks{};
     std::array<cpu_abi::Combine, kWarpSize> combines{};
@@ -62,7 +72,7 @@ class Block {
 
   /// Blocks the current thread until it is woken.
   void wait();
-  void leave(Fiber& self);
+  void switch_from(Fiber& self);
   /// Makes another thread current, and gives the fiber to run it on.
   Fiber& pick();
   Fiber& start_next();
@@ -71,8 +81,13 @@ class Block {
   void wake(std::uint32_t warp, std::uint32_t lanes);
   void try_barrier();
   void try_collective(std::uint32_t warp, std::uint32_t lane);
-  /// When no thread can run: wakes those that only stood back, or fails the block.
+  /// When no thread can run: wakes those that yielded or wait to converge, or fails the block.
   void wake_stalled();
+  /// Each removes the lanes of the warp that go next from those that wait, and returns them.
+  static std::uint32_t take_converged(Warp& warp);
+  std::uint32_t take_next_step(std::uint32_t index);
+  /// Lets the system's other threads have the core, if this block has only polled for a while.
+  void share_core();
   [[nodiscard]] std::string describe_deadlock() const;
 
   [[nodiscard]] Warp& current_warp() { return warps_[current_ / kWarpSize]; }
@@ -93,6 +108,10 @@ class Block {
   // Since the last stall: how many threads went to sleep, and when the first is due.
   std::optional<Clock::time_point> wake_time_;
   std::uint32_t sleepers_ = 0;
+
+  std::uint32_t steps_ = 0;
+  Clock::time_point next_share_;
+  std::vector<Position> positions_;  ///< By thread, once a block has run in lockstep.
 
   // The threads that can run, first in and first out.
   std::array<std::uint16_t, kMaxThreads> ready_{};

@@ -20,6 +20,8 @@ static_assert(kMaxBlock == cpu_abi::kMaxBlock && kMaxSharedBytes == cpu_abi::kMa
 struct Kernel {
   const cpu_abi::Kernel* code;
   std::string name;
+  bool may_wait;
+  bool in_lockstep;
 };
 
 namespace {
@@ -102,6 +104,10 @@ constexpr cpu_abi::Runtime kRuntime{
     .now_ns = []() -> cpu_abi::u64 {
       return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
     },
+    .enter = [] { return running.block->enter(); },
+    .mark = [](std::uint32_t level, std::uint32_t site) { running.block->mark(level, site); },
+    .leave = [](std::uint32_t level) { running.block->leave(level); },
+    .access = [](bool is_store) { running.block->access(is_store); },
 };
 
 class Module final : public detail::Module {
@@ -141,7 +147,12 @@ class Module final : public detail::Module {
             ErrorCode::invalid_argument,
             fmt::format("the compiled code lacks kernel '{}'; compile it again", info.name));
       }
-      kernels_.push_back({found->second, info.name});
+      // Version 1 does not say which kernels wait.
+      kernels_.push_back({.code = found->second,
+                          .name = info.name,
+                          .may_wait = module.version < 2 ||
+                                      object_.has_flag(cpu_abi::kMayWaitPrefix + info.symbol),
+                          .in_lockstep = object_.has_flag(cpu_abi::kLockstepPrefix + info.symbol)});
       loaded_.push_back({info, &kernels_.back(), std::nullopt});
     }
   }
@@ -170,11 +181,14 @@ class Module final : public detail::Module {
 
 }  // namespace
 
+bool may_wait(const Kernel& kernel) { return kernel.may_wait; }
+
 std::optional<std::string> run_blocks(const Kernel& kernel, const Grid& grid, std::uint64_t first,
                                       std::uint64_t last) {
   const cpu_abi::Launch launch{{grid.blocks[0], grid.blocks[1], grid.blocks[2]},
                                {grid.threads[0], grid.threads[1], grid.threads[2]},
-                               grid.arguments};
+                               grid.arguments,
+                               kernel.in_lockstep};
   std::optional<std::string> failure;
   try {
     if (running.block == nullptr) [[unlikely]] {

@@ -18,6 +18,11 @@ inline constexpr std::size_t kMaxSharedBytes = std::size_t{256} * 1024;
 /// What LoadedKernel::handle points to.
 struct Kernel;
 
+/// Whether it may wait for another block, another kernel or the host: it reads volatile memory,
+/// sleeps, or has a loop that may be polling. Errs towards true. Such a block yields its core about
+/// every 100 us while it polls, but keeps its system thread until it ends.
+bool may_wait(const Kernel& kernel);
+
 struct Grid {
   std::array<std::uint32_t, 3> blocks;
   std::array<std::uint32_t, 3> threads;

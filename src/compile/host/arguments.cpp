@@ -109,8 +109,8 @@ std::vector<std::string> default_options() {
       // Kernels read memory as other types, and may loop for ever.
       "-fno-strict-aliasing", "-fno-finite-loops",
       // A large frame must touch a fiber's guard page, not step over it.
-      "-fstack-clash-protection", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-Wno-deprecated",
-      "-Wno-psabi", "-fdiagnostics-color=never"};
+      "-fstack-clash-protection", "-fno-stack-protector", "-Wno-deprecated", "-Wno-psabi",
+      "-fdiagnostics-color=never"};
   if (const unsigned level = std::min(x86_64_level(), kHighestDefaultLevel); level > 1) {
     options.push_back(fmt::format("-march=x86-64-v{}", level));
   }
@@ -163,6 +163,7 @@ Arguments make_arguments(const CompileOptions& options) {
   // intervenes.
   arguments.options.insert(arguments.options.end(),
                            {"-fno-exceptions", "-fasynchronous-unwind-tables"});
+  arguments.options.emplace_back("-fno-lto");  // The call graph is read from machine code.
   return arguments;
 }
 

@@ -2,18 +2,22 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
-#include <initializer_list>
 #include <ringlane/error.hpp>
 #include <utility>
 
 #include "compile/hash.hpp"
 #include "compile/headers.hpp"
 #include "compile/host/arguments.hpp"
+#include "compile/host/call_graph.hpp"
 #include "compile/host/describe.hpp"
+#include "compile/host/include/ringlane_cpu/abi.hpp"
+#include "compile/host/lockstep.hpp"
 #include "compile/host/program_text.hpp"
+#include "compile/host/toolkit_headers.hpp"
 #include "compile/host/translator.hpp"
 #include "compile/host/workspace.hpp"
 
@@ -24,7 +28,7 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
 /// Raise it when the translator or the compiler's arguments change.
-constexpr int kRevision = 1;
+constexpr int kRevision = 2;
 
 // Places in the workspace. Headers in memory lie deep, so that their names may start with "../".
 constexpr std::string_view kBuiltIn = "ringlane/";
@@ -33,6 +37,8 @@ constexpr std::string_view kInput = "input/_/_/_/_/";
 constexpr std::string_view kSource = "input/_/_/_/_/ringlane-input.cpp";
 constexpr std::string_view kPreprocessed = "preprocessed.ii";
 constexpr std::string_view kTranslated = "translated.ii";
+constexpr std::string_view kObject = "kernels.o";
+constexpr std::string_view kFlags = "flags.ld";
 constexpr std::string_view kBinary = "kernels.so";
 
 /// CUDA's headers whose contents a kernel has anyway.
@@ -53,15 +59,6 @@ constexpr std::array kStandardHeaders{
     "cstdlib"sv,   "cstring"sv, "functional"sv, "limits"sv,      "numbers"sv, "numeric"sv,
     "optional"sv,  "span"sv,    "tuple"sv,      "type_traits"sv, "utility"sv};
 
-/// Parts of the paths of headers that only a GPU can use, and what to call them.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kGpuLibraries{{
-    {"cub/", "CUB"},
-    {"thrust/", "Thrust"},
-    {"mma.h", "tensor core operations"},
-    {"curand_kernel.h", "cuRAND"},
-    {"cuda_bf16.h", "bfloat16"},
-}};
-
 std::string compiler_name() {
   const char* name = std::getenv("RINGLANE_CXX");
   return name != nullptr && *name != '\0' ? name : "c++";
@@ -78,16 +75,21 @@ std::string require_compiler() {
                           name));
 }
 
-/// Explains a failure, if the log shows that such a header is missing or does not compile.
-std::string gpu_library_note(std::string_view log) {
-  for (const auto& [part, library] : kGpuLibraries) {
-    for (const std::string_view before : {"error: "sv, "error: '"sv, "include/"sv, "cccl/"sv}) {
-      if (log.find(fmt::format("{}{}", before, part)) != std::string_view::npos) {
-        return fmt::format(" {}", cannot_run(library));
-      }
+/// A linker script that records the properties of functions as symbols.
+std::string flags_of(std::string_view object) {
+  const CallGraph graph(object);
+  std::string script;
+  const auto flag = [&](std::string_view prefix, const std::vector<std::string_view>& functions) {
+    for (const std::string_view function : functions) {
+      script += fmt::format("\"{}{}\" = 1;\n", prefix, function);
     }
-  }
-  return "";
+  };
+  flag(cpu_abi::kLockstepPrefix,
+       graph.callers_of({"__tsan_volatile_", "__tsan_unaligned_volatile_"}));
+  // The last two are how the standard library's atomics wait.
+  flag(cpu_abi::kMayWaitPrefix,
+       graph.callers_of({"__ringlane_wait_", "__tsan_volatile_read", "sched_yield", "syscall"}));
+  return script + "/* A script may not be empty. */\n";
 }
 
 void write_built_in_headers(const Workspace& workspace) {
@@ -129,18 +131,31 @@ void write_headers_in_memory(const Workspace& workspace, const CompileOptions& o
 /// One compilation: preprocess, translate, then compile and link.
 class Job {
  public:
-  explicit Job(const CompileOptions& options)
-      : options_(options), compiler_(require_compiler()), arguments_(make_arguments(options)) {}
+  Job(std::string_view source, const CompileOptions& options)
+      : source_(source),
+        options_(options),
+        compiler_(require_compiler()),
+        arguments_(make_arguments(options)) {}
 
-  Compilation run(std::string_view source) && {
-    const std::string preprocessed = preprocess(source);
+  Compilation run() && {
+    write_inputs();
+    std::string preprocessed = preprocess("-U__RINGLANE_LOCKSTEP__");
     ProgramText text(preprocessed, workspace_.path(kBuiltIn));
+    std::vector<std::string> step{"-c", "-pipe", "-ffunction-sections", "-fdata-sections",
+                                  workspace_.path(kTranslated)};
+    if (needs_lockstep(text)) {
+      log_.clear();
+      preprocessed = preprocess("-D__RINGLANE_LOCKSTEP__");
+      text = ProgramText(preprocessed, workspace_.path(kBuiltIn));
+      std::ranges::copy(lockstep_options(text), std::back_inserter(step));
+    }
     const Translation translation = translate(text, options_.instantiate);
     workspace_.write(kTranslated, translation.text);
+    workspace_.write(kFlags, flags_of(run_compiler(step, kObject)));
     // Nothing may be left undefined, and the host writes to variables that hold addresses.
-    std::string binary = run_compiler(
-        {"-shared", "-pipe", workspace_.path(kTranslated), "-Wl,--as-needed,-z,defs,-z,norelro"},
-        kBinary);
+    std::string binary = run_compiler({"-shared", workspace_.path(kObject), workspace_.path(kFlags),
+                                       "-Wl,--as-needed,-z,defs,-z,norelro"},
+                                      kBinary);
 
     Compilation compilation{describe(std::move(binary), translation), included_files(text)};
     compilation.image.log = std::move(log_);
@@ -148,24 +163,27 @@ class Job {
   }
 
  private:
-  std::string preprocess(std::string_view source) {
+  void write_inputs() const {
     write_built_in_headers(workspace_);
     write_headers_in_memory(workspace_, options_);
     workspace_.write(kSource, fmt::format("#include <ringlane_cpu/prelude.cuh>{}{}{}{}\n{}",
                                           line_directive("<options>"), arguments_.directives,
-                                          line_directive(options_.name), source,
+                                          line_directive(options_.name), source_,
                                           request_instances(options_.instantiate)));
-    const std::string in_memory = workspace_.path(kInMemory);
-    const fs::path beside = fs::path(options_.name).parent_path();
-    return run_compiler({"-E", workspace_.path(kSource), "-iquote", in_memory, "-iquote",
-                         beside.empty() ? "." : beside.string(), "-I", in_memory, "-I",
-                         workspace_.path(kBuiltIn), "-fmacro-prefix-map=" + in_memory + "="},
-                        kPreprocessed);
   }
 
-  std::string run_compiler(std::initializer_list<std::string> step, std::string_view product) {
-    std::vector<std::string> command{compiler_};
-    command.insert(command.end(), step);
+  std::string preprocess(const std::string& definition) {
+    const std::string in_memory = workspace_.path(kInMemory);
+    const fs::path beside = fs::path(options_.name).parent_path();
+    return run_compiler(
+        {"-E", "-U_FORTIFY_SOURCE", definition, workspace_.path(kSource), "-iquote", in_memory,
+         "-iquote", beside.empty() ? "." : beside.string(), "-I", in_memory, "-I",
+         workspace_.path(kBuiltIn), "-fmacro-prefix-map=" + in_memory + "="},
+        kPreprocessed);
+  }
+
+  std::string run_compiler(std::vector<std::string> command, std::string_view product) {
+    command.insert(command.begin(), compiler_);
     command.insert(command.end(), arguments_.options.begin(), arguments_.options.end());
     command.insert(command.end(), {"-o", workspace_.path(product)});
     Workspace::Outcome outcome = workspace_.run(std::move(command), product);
@@ -173,9 +191,10 @@ class Job {
     if (!outcome.product) {
       const std::string_view log =
           std::string_view(log_).substr(0, log_.find_last_not_of('\n') + 1);
+      const std::optional<std::string> header = explain_toolkit_header(log, source_);
       throw Error(ErrorCode::compile_failed,
-                  fmt::format("'{}' does not compile for the CPU:{}\n{}", options_.name,
-                              gpu_library_note(log), log));
+                  fmt::format("'{}' does not compile for the CPU:{}{}", options_.name,
+                              header ? ' ' : '\n', header.value_or(std::string(log))));
     }
     return std::move(*outcome.product);
   }
@@ -209,6 +228,7 @@ class Job {
     return files;
   }
 
+  std::string_view source_;
   const CompileOptions& options_;
   std::string compiler_;
   Arguments arguments_;
@@ -219,7 +239,7 @@ class Job {
 }  // namespace
 
 Compilation compile(std::string_view source, const CompileOptions& options) {
-  return Job(options).run(source);
+  return Job(source, options).run();
 }
 
 std::string compiler_identity() {

@@ -98,12 +98,15 @@ void SharedObject::read_symbols(std::string_view bytes) {
     for (std::size_t row = 0; row < count; ++row) {
       const auto symbol = read_record<Elf64_Sym>(bytes, table.sh_offset, row);
       const std::size_t name_offset = section(table.sh_link).sh_offset + symbol.st_name;
-      if (symbol.st_shndx == SHN_UNDEF || symbol.st_shndx >= header.e_shnum ||
-          name_offset >= bytes.size()) {
+      if (symbol.st_shndx == SHN_UNDEF || name_offset >= bytes.size()) {
         continue;
       }
       const std::string name(
           bytes.substr(name_offset, bytes.find('\0', name_offset) - name_offset));
+      if (symbol.st_shndx >= header.e_shnum) {
+        flags_.insert(name);
+        continue;
+      }
       auto* const address = reinterpret_cast<std::byte*>(map->l_addr + symbol.st_value);
       if (name.find('.') != std::string::npos) {
         continue;  // The compiler's own alias or clone.

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,6 +36,9 @@ class SharedObject {
     return thread_local_bytes_;
   }
 
+  /// Whether it has this absolute symbol, such as those that give the properties of kernels.
+  [[nodiscard]] bool has_flag(const std::string& symbol) const { return flags_.contains(symbol); }
+
   /// Throws Error if no function starts there.
   [[nodiscard]] const std::string& function_symbol(const void* address) const;
 
@@ -46,6 +50,7 @@ class SharedObject {
   Variables variables_;
   std::map<std::string, std::size_t> thread_local_bytes_;
   std::map<const void*, std::string> functions_;
+  std::set<std::string> flags_;
 };
 
 }  // namespace ringlane::host

@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "compile/host/include/ringlane_cpu/abi.hpp"
-#include "compile/host/turns.hpp"
+#include "compile/host/lockstep.hpp"
+#include "compile/host/polling.hpp"
 
 namespace ringlane::host {
 namespace {
@@ -27,9 +28,13 @@ class Translator {
     for (std::size_t index = 0; index < instances.size(); ++index) {
       add_entry(instance_constant(index), {.name = instances[index]});
     }
+    // First, so that a mark comes before whatever else is put at the start of its statement.
+    if (needs_lockstep(text_)) {
+      mark_statements(text_);
+    }
     read_declarations();
     rewrite_keywords();
-    let_threads_take_turns(text_);
+    yield_in_polling_loops(text_);
     result_.text = text_.render() + fmt::format(R"(
 extern "C" __attribute__((visibility("default"))) const ::__ringlane::abi::Module {} =
     ::__ringlane::make_module<{}>();

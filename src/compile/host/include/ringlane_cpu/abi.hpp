@@ -8,13 +8,17 @@ namespace ringlane::cpu_abi {
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-inline constexpr u32 kVersion = 1;
+inline constexpr u32 kVersion = 2;
 inline constexpr u32 kWarpSize = 32;
 inline constexpr u32 kMaxBlock = 1024;
 inline constexpr u32 kMaxSharedBytes = 256 * 1024;
 
 /// The symbol of the shared object's Module.
 inline constexpr const char* kModuleSymbol = "__ringlane_module";
+
+/// Since version 2, a kernel with a property has a symbol of this prefix and its own symbol.
+inline constexpr const char* kMayWaitPrefix = "__ringlane_may_wait.";
+inline constexpr const char* kLockstepPrefix = "__ringlane_lockstep.";
 
 struct Extent {
   u32 x;
@@ -59,12 +63,25 @@ struct Runtime {
   /// The same address for as long as the calling system thread lives.
   void* (*dynamic_shared)();
   u64 (*now_ns)();
+
+  // Since version 2, for blocks that run in lockstep. Levels count the loops and calls around a
+  // statement.
+
+  /// A function starts. Gives the level of its statements.
+  u32 (*enter)();
+  /// A statement starts. It may wait.
+  void (*mark)(u32 level, u32 site);
+  /// A function with this level returns, or a loop whose body has this level starts an iteration.
+  void (*leave)(u32 level);
+  /// Waits until it is this lane's turn to access volatile memory.
+  void (*access)(bool is_store);
 };
 
 struct Launch {
   Extent blocks;
   alignas(16) Extent threads;  // So that no load straddles two fresh stores, which would stall.
   const void* arguments;
+  bool in_lockstep;  ///< Since version 2. The block must be split before its first thread starts.
 };
 
 enum class Kind : unsigned char {

@@ -92,6 +92,9 @@ struct Entry<kernel, Indices<indices...>, Parameters...> {
         block_is_split = false;
         for (int index = first; index < last; ++index) {
           threadIdx = {index - first, y, z};
+#ifdef __RINGLANE_LOCKSTEP__
+          in_lockstep = false;  // Known here, it removes the marks on statements.
+#endif
           kernel(arguments...);
           if (block_is_split) {
             runtime->join();
@@ -117,10 +120,11 @@ struct Entry<kernel, Indices<indices...>, Parameters...> {
       gridDim = {blocks.x, blocks.y, blocks.z};
       blockDim = {threads.x, threads.y, threads.z};
       blockIdx = {block.x, block.y, block.z};
-      if (block.x < kNearBlocks) {
+      if (block.x < kNearBlocks && !launch.in_lockstep) {
         run_block(threads, arguments...);
       } else {
         block_is_split = true;
+        in_lockstep = launch.in_lockstep;
         runtime->split(0);
         run_thread(launch.arguments, {0, 0, 0});
         runtime->join();

@@ -36,6 +36,10 @@
 #include "vectors.cuh"
 #include "warp.cuh"
 
+#ifdef __RINGLANE_LOCKSTEP__
+#include "lockstep.cuh"
+#endif
+
 extern "C" {
 int printf(const char* __restrict format, ...);
 void* malloc(size_t size_bytes) noexcept;

@@ -64,15 +64,6 @@ inline u64 match(u32 mask, T value) {
   return Pause()->collective(mask, combine_match, to_word(value), 0);
 }
 
-/// The translator puts these around a store to volatile memory, for code that counts on a warp's
-/// lanes moving in step: all of them load before any stores, and store before any goes on.
-inline void in_step(u32 site) { Pause()->converge(site); }
-template <class T>
-inline T in_step(u32 site, T value) {
-  in_step(site);
-  return value;
-}
-
 }  // namespace __ringlane
 
 inline void __syncwarp(unsigned mask = ~0U) {
