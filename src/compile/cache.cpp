@@ -247,7 +247,7 @@ void Cache::store(const std::string& key, const Image& image) const {
 
   const Tally tally(folder_);
   const std::uint64_t total = tally.add(blocks);
-  const bool is_uncounted = total <= blocks;  // A new tally knows nothing of older entries.
+  const bool is_uncounted = total <= blocks;  // A new tally does not count older entries.
   if (is_uncounted || total > limit_blocks) {
     // Clearing first means that an entry stored during the scan counts twice rather than never.
     tally.clear();

@@ -14,7 +14,7 @@
 namespace ringlane::cli {
 namespace {
 
-// Weeks of work at a microsecond each.
+// This many runs take weeks, at a microsecond each.
 constexpr std::uint64_t kMaxRepeat = 1'000'000'000'000;
 
 Result summarise(const Device& device, const Runs& runs, const Timing& timing,

@@ -56,7 +56,7 @@ Block& this_block() {
   return *block;
 }
 
-// The life of a block.
+// Starting and ending a block.
 
 void Block::split(const cpu_abi::Kernel& kernel, const cpu_abi::Launch& launch,
                   std::uint32_t thread) {
@@ -88,13 +88,13 @@ void Block::join() {
   switch_from(own_stack_);
   kernel_ = nullptr;
   if (failure_) {
-    throw Abandon();
+    throw BlockFailed();
   }
 }
 
 void Block::fail(std::string cause) {
   failure_ = std::move(cause);
-  throw Abandon();
+  throw BlockFailed();
 }
 
 std::string Block::recover() {
@@ -106,7 +106,7 @@ std::string Block::recover() {
   return std::exchange(failure_, std::nullopt).value_or("");
 }
 
-// The life of a thread.
+// Starting and ending a thread.
 
 void Block::serve(Fiber& self) {
   Block& block = this_block();
@@ -124,7 +124,7 @@ void Block::run_current() {
   const std::uint32_t row = current_ / size.x;
   try {
     kernel_->run_thread(launch_->arguments, {current_ % size.x, row % size.y, row / size.y});
-  } catch (const Abandon&) {  // NOLINT(bugprone-empty-catch): failure_ has the cause.
+  } catch (const BlockFailed&) {  // NOLINT(bugprone-empty-catch): failure_ has the cause.
   }
 }
 
@@ -135,7 +135,7 @@ void Block::retire_current() {
   if (failure_) {
     return;
   }
-  // Those that waited for this thread no longer do.
+  // Barriers and collectives no longer wait for this thread.
   try_barrier();
   for_each_lane(warp.at_collective, [&](std::uint32_t lane) {
     if ((warp.at_collective >> lane & 1) != 0) {
@@ -149,7 +149,7 @@ void Block::retire_current() {
 [[gnu::always_inline]] inline void Block::wait() {
   switch_from(*fiber_of_[current_]);
   if (failure_) {
-    throw Abandon();
+    throw BlockFailed();
   }
 }
 
@@ -170,7 +170,7 @@ Fiber& Block::pick() {
     wake_stalled();
   }
   if (failure_) {
-    return pick_survivor();
+    return pick_to_unwind();
   }
   current_ = ready_[ready_head_++ % kMaxThreads];
   return *fiber_of_[current_];
@@ -183,7 +183,7 @@ Fiber& Block::start_next() {
       idle_fibers_.push_back(&fibers_.emplace_back(serve, fibers_.size()));
     } catch (const std::exception& error) {
       failure_ = error.what();
-      return pick_survivor();
+      return pick_to_unwind();
     }
   }
   current_ = started_++;
@@ -193,7 +193,7 @@ Fiber& Block::start_next() {
 }
 
 /// After a failure, each thread that has started is resumed only to unwind.
-Fiber& Block::pick_survivor() {
+Fiber& Block::pick_to_unwind() {
   for (std::uint32_t warp = 0; warp < warp_count_; ++warp) {
     if (const std::uint32_t lanes = warps_[warp].alive & lanes_before(started_, warp); lanes != 0) {
       current_ = (warp * kWarpSize) + lowest(lanes);

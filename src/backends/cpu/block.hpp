@@ -16,7 +16,7 @@
 namespace ringlane::cpu {
 
 /// Thrown through a kernel's frames to end a thread of a block that has failed.
-struct Abandon {};
+struct BlockFailed {};
 
 /// One for each system thread, which runs one block at a time. A thread runs until it must wait,
 /// and takes a fiber only then. The calls are those of cpu_abi::Runtime.
@@ -38,11 +38,11 @@ class Block {
   void leave(std::uint32_t level) { positions_[current_].leave(level); }
   void access(bool is_store);
 
-  /// Throws Abandon. The block need not be split.
+  /// Throws BlockFailed. The block need not be split.
   [[noreturn]] void fail(std::string cause);
 
-  /// Once Abandon has reached the system thread's own stack: ends the other threads, and gives the
-  /// first cause.
+  /// Once BlockFailed has reached the system thread's own stack: ends the other threads, and gives
+  /// the first cause.
   std::string recover();
 
  private:
@@ -76,7 +76,7 @@ class Block {
   /// Makes another thread current, and gives the fiber to run it on.
   Fiber& pick();
   Fiber& start_next();
-  Fiber& pick_survivor();
+  Fiber& pick_to_unwind();
 
   void wake(std::uint32_t warp, std::uint32_t lanes);
   void try_barrier();
@@ -103,7 +103,7 @@ class Block {
   std::optional<std::string> failure_;
 
   cpu_abi::Tally arrivals_{};
-  cpu_abi::Tally last_barrier_{};  ///< No barrier ends before all have read the last one's.
+  cpu_abi::Tally last_barrier_{};  ///< Every thread reads it before the next barrier can end.
 
   // Since the last stall: how many threads went to sleep, and when the first is due.
   std::optional<Clock::time_point> wake_time_;

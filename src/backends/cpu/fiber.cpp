@@ -28,7 +28,8 @@ std::atomic<int> pages_in_use{0};  // Relaxed: it is only a count.
 constexpr std::size_t kStaggerBytes = std::size_t{5} * 64;
 constexpr std::size_t kStaggerSteps = 64;
 
-/// Beyond kStackBytes, for that and for the frames that call a kernel and switch away from it.
+/// Added to kStackBytes, for the stagger and for the frames that call a kernel and switch away from
+/// it.
 constexpr std::size_t kSpareBytes = kGuardBytes;
 static_assert(kStaggerSteps * kStaggerBytes <= kSpareBytes / 2);
 

@@ -198,7 +198,7 @@ std::optional<std::string> run_blocks(const Kernel& kernel, const Grid& grid, st
     running.kernel = &kernel;
     running.launch = &launch;
     kernel.code->run_blocks(launch, first, last);
-  } catch (const Abandon&) {
+  } catch (const BlockFailed&) {
     failure = running.block->recover();
   } catch (const Error& error) {
     failure = error.what();

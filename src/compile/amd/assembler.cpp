@@ -23,7 +23,7 @@ constexpr std::uint32_t kUsualVersion = 4;  // Every ROCm from 4.1 loads it.
 constexpr std::uint32_t kNewestVersion = 6;
 
 /// LLVM wants `.amdgcn_target` to spell the target exactly, which differs with the version and the
-/// settings. So a directive that agrees with `target` becomes a comment, and lends its settings.
+/// settings. So a directive that agrees with `target` becomes a comment, and its settings hold.
 void reconcile(std::string& source, std::string& target) {
   constexpr std::string_view kPrefix = "\"amdgcn-amd-amdhsa--";
   for (const std::string_view line : detail::split(source, '\n')) {

@@ -48,7 +48,8 @@ host::Workspace::Outcome run_comgr(const host::Workspace& workspace, const std::
   host::Workspace::Outcome outcome = workspace.run(std::move(arguments), "output");
 
   std::string& log = outcome.log;
-  if (log.starts_with(path + ": ")) {  // Only the dynamic loader speaks in the program's name.
+  if (log.starts_with(path +
+                      ": ")) {  // Only the dynamic loader's messages start with the program's name.
     throw Error(ErrorCode::unsupported,
                 fmt::format("AMD assembly needs comgr, which did not load ({}); install "
                             "libamd-comgr-dev, or add ROCm's lib folder to LD_LIBRARY_PATH",

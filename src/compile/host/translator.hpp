@@ -30,7 +30,7 @@ struct Translation {
 /// The lines to put after the source, before preprocessing, to compile these template kernels.
 std::string request_instances(const std::vector<std::string>& instances);
 
-/// What makes no sense is left for the compiler to report, unless ProgramText refuses its edits.
+/// Malformed source is left for the compiler to report. Throws Error only as ProgramText does.
 Translation translate(ProgramText& text, const std::vector<std::string>& instances);
 
 /// The message for a feature that only a GPU has, with the way out.

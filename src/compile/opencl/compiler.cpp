@@ -167,7 +167,8 @@ struct Builder {
     try {
       kernels = describe(with_types(padded), padded);
     } catch (const Error&) {
-      kernels = describe_kernels(program);  // The source calls one of them. Sizes must do.
+      kernels = describe_kernels(program);  // The source calls one of those kernels, so only the
+                                            // parameters' sizes can be found.
     }
     for (KernelInfo& kernel : kernels) {
       if (std::ranges::count(bare, kernel.name) != 0) {

@@ -35,7 +35,7 @@ namespace {
 
 constexpr std::uint64_t kMaxArgumentBytes = 4096;
 constexpr std::uint64_t kMaxArgumentAlignment = 16;
-// Every thread of the executor must have this much stack, whichever kernel it runs.
+// Every thread of the executor reserves this much stack, whichever kernel it runs.
 constexpr std::uint64_t kMaxLocalBytes = 1024;
 // CUDA's own limit.
 constexpr std::uint64_t kMaxStaticSharedBytes = std::uint64_t{48} * 1024;

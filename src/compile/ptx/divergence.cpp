@@ -78,7 +78,7 @@ class Taint {
         return true;
       case Role::load:
         // Even one address gives two warps two values if someone writes in between. Kernels do
-        // return on such a racy flag, and an ordinary launch forgives them.
+        // return on such a racy flag, and that works in an ordinary launch.
         return !names_space(statement, ".const") && !reads_arguments(syntax_, statement);
       default:
         return false;
@@ -107,7 +107,6 @@ class Taint {
     if (role_of(statement) == Role::branch && statement.text == "brx") {
       taint(target_of(statement));
     }
-    // A side that only traps does not count as an early return.
     control_.for_each_dependent(node, [this](Index dependent) {
       is_divergent_[dependent] = true;
       taint(dependent);

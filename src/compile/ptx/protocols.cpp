@@ -374,7 +374,7 @@ std::string gather_lanes(std::string_view mask, std::string_view site, std::stri
       "\tand.b32 %rl_absent, %rl_absent, %rl_word;\n"
       "\tsetp.ne.u32 %rl_test, %rl_absent, 0;\n"
       "\t@%rl_test bra {site}_wait;\n"
-      // No mark goes before all have seen it, and no lane goes on before all marks have gone.
+      // Clear the marks only once all lanes have read them, and go on only once all are clear.
       "\tbar.warp.sync %rl_here;\n"
       "\tst.volatile.shared.u32 [%rl_waiting], 0;\n"
       "\tbar.warp.sync %rl_here;\n"

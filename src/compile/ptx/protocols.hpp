@@ -1,7 +1,7 @@
 // The PTX that adapted functions gain: how they learn their task, and how threads that have
-// returned stay out of the way of those that have not.
+// returned avoid blocking those that have not.
 //
-// The hardware excuses a thread from barriers and collectives when it exits. A resident thread
+// The hardware stops counting a thread in barriers and collectives when it exits. A resident thread
 // never exits, so a kernel whose threads can skip one by returning uses these protocols instead.
 #pragma once
 

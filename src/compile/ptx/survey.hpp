@@ -43,7 +43,7 @@ struct Traits {
 
   bool has_divergent_barrier = false;
   bool has_divergent_collective = false;
-  /// A divergent collective with no barrier after it to hold back the lanes that skip it.
+  /// A divergent collective with no barrier after it, so lanes that skip it may return first.
   bool has_unfenced_collective = false;
 
   void include(const Traits& callee);

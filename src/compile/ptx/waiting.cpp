@@ -192,7 +192,7 @@ class PollTaint {
 
   void seed(Index node) {
     const Statement& statement = function_.body[node];
-    // Sleeping has no other use, and a loop that never ends serves someone.
+    // A loop that sleeps, or that polls and never ends, is always taken to wait.
     is_certain_ |= statement.text == "nanosleep" || !flow_.post_dominators.reaches_end(node);
     if (is_fence(statement) || statement.has(".acquire") || statement.has(".acq_rel")) {
       taint_readers(node, function_.register_count);  // Of global memory.
