@@ -180,7 +180,8 @@ TEST(HostCompiler, ErrorsNameTheFileTheLineAndTheCause) {
 }
 
 TEST(HostCompiler, BrokenSourceIsLeftToTheCompiler) {
-  for (const char* source : {"}) __global__ (", "__global__ void k(int { extern __shared__",
+  for (const char* source : {"}) __global__ (", "volatile int v; __global__ void k() { v; ) } }",
+                             "__global__ void k(int { extern __shared__",
                              "namespace { template __global__ > (); volatile x; x[ = while ("}) {
     EXPECT_TRUE(contains(compile_error(source), "source.cu:1:"));
   }

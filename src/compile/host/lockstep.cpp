@@ -64,7 +64,7 @@ class StatementMarker {
   void mark_block(std::size_t open, unsigned loops, int depth) {
     const std::size_t close = text_.partner(open);
     for (std::size_t at = open + 1; at < close;) {
-      at = mark_statement(at, loops, depth + 1);
+      at = std::max(mark_statement(at, loops, depth + 1), at + 1);  // Past a stray brace too.
     }
   }
 
