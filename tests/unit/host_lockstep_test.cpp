@@ -48,6 +48,7 @@ TEST(HostWaiting, BlocksOnThreadsOfTheirOwnAllMeet) {
     const cpu::Kernel& code = code_of(kernel);
     {
       std::vector<std::jthread> threads;
+      threads.reserve(kBlocks);
       for (std::uint32_t block = 0; block < kBlocks; ++block) {
         threads.emplace_back([&, block] {
           EXPECT_EQ(cpu::run_blocks(

@@ -43,8 +43,8 @@ TEST(PtxWaiting, FindsEachWayToWait) {
            until_zero("ld.volatile.u32 %r3, [%rd0]; setp.eq.u32 %p1, %r3, 0; @%p1 bra SKIP;"
                       "st.shared.u32 [flag], 0; SKIP: bar.sync 0; ld.shared.u32 %r2, [flag];"),
            until_zero(kRetry),
-           "RETRY: atom.cas.b32 %r2, [%rd0], %r3, 1; setp.eq.u32 %p1, %r2, %r3; mov.u32 %r3, %r2;"
-           "@%p1 bra RETRY;",
+           ("RETRY: atom.cas.b32 %r2, [%rd0], %r3, 1; setp.eq.u32 %p1, %r2, %r3; mov.u32 %r3, %r2;"
+            "@%p1 bra RETRY;"),
            "RETRY: atom.cas.b32 %r2, [%rd0], %r3, 1; setp.ne.u32 %p1, %r2, %r3; @%p1 bra RETRY;",
            counted(until_zero("ld.volatile.u32 %r2, [%rd0];")),
            counted("ld.volatile.u32 %r2, [%rd0]; setp.eq.u32 %p0, %r2, 1; @%p0 ret;"),
