@@ -57,6 +57,8 @@ endfunction()
 
 ringlane_install(ringlane EXPORT ringlane WHEEL)
 ringlane_install(ringlane-hdf5 WHEEL)
+ringlane_install(ringlane-interposer EXPORT interposer WHEEL)
+ringlane_install(ringlane-clocks WHEEL)
 ringlane_install(ringlane-hooks EXPORT hooks)
 ringlane_install(ringlane-hsa EXPORT hsa)
 ringlane_install(ringlane-atmi EXPORT atmi)

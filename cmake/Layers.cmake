@@ -4,6 +4,8 @@ set(source_roots ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/libs ${PROJECT_
 # The warnings that all of our code is built with.
 function(ringlane_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow)
+  # GCC cannot tell which storage a small_vector uses, and warns of reading past the small one.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-stringop-overread>)
 endfunction()
 
 # ringlane_layer(NAME SOURCE...) makes an object library that is part of libringlane.

@@ -4,8 +4,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
 endif()
 
 # ringlane_add_kernels(TARGET) lets the __global__ functions of TARGET, a program or a library, run
-# resident when they are given to Queue::submit. It links ringlane, turns on C++20, and keeps the PTX
-# that nvcc embeds readable.
+# resident when they are given to Queue::submit. It turns on C++20, and links ringlane and the
+# interposer, which finds their PTX and orders the program's own CUDA calls with its queues.
 function(ringlane_add_kernels target)
   if(NOT TARGET ringlane::hooks)
     message(FATAL_ERROR "ringlane_add_kernels(${target}): this ringlane has no CUDA back end; "
@@ -16,7 +16,6 @@ function(ringlane_add_kernels target)
                         "LANGUAGES of project(), or call enable_language(CUDA) first")
   endif()
 
-  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--no-compress>)
   get_target_property(standard ${target} CUDA_STANDARD)
   if(NOT standard MATCHES "^2")
     set_target_properties(${target} PROPERTIES CUDA_STANDARD 20)

@@ -20,7 +20,7 @@ BASE = "src/base/"
 EXECUTOR = "src/executor/"
 RUNTIME = "src/runtime/"
 GRAPH = "src/graph/"
-BACK_END = [DEVICE, API, BASE, "src/compile/", RUNTIME, EXECUTOR, "src/backends/"]
+BACK_END = [DEVICE, API, BASE, "src/compile/", RUNTIME, GRAPH, EXECUTOR, "src/backends/"]
 
 # Each part, and what it may include besides itself: other parts, single files, vendors' headers.
 # A file is in the part that has the longest start of its path. Other system headers are for all.
@@ -28,9 +28,9 @@ MAY_INCLUDE: dict[str, list[str]] = {
     DEVICE: [],
     API: [],
     PORTING: [API, "<cuda"],  # Only applications that nvcc builds include it.
-    "src/interpose/": [API, PORTING],
+    "src/interpose/": [API, BASE, "src/compile/", RUNTIME, "src/backends/cuda/"],
     "src/compile/": [DEVICE, API, BASE, "<cuda", "<CL/", "<amd_comgr"],
-    BASE: [API],
+    BASE: [DEVICE, API],
     EXECUTOR: [DEVICE],  # It compiles for the GPU too.
     # Of the compilers, the runtime sees only what they make, and how they write a file whole.
     RUNTIME: [DEVICE, API, BASE, EXECUTOR, GRAPH, "src/compile/image.hpp", "src/compile/files.hpp"],
@@ -38,7 +38,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "src/api/": [DEVICE, API, BASE, EXECUTOR, RUNTIME, GRAPH, "src/compile/image.hpp"],
     "src/backends/": [API, RUNTIME],
     "src/backends/cpu/": BACK_END,
-    "src/backends/cuda/": [*BACK_END, "<cuda"],
+    "src/backends/cuda/": [*BACK_END, "src/backends/cpu/host_memory.hpp", "<cuda"],
     # It only launches kernels. The CPU's executor does all that lies between them.
     "src/backends/opencl/": [*BACK_END, "src/backends/cpu/", "<CL/"],
     # The clients of the public API.

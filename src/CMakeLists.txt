@@ -6,13 +6,14 @@ ringlane_layer(ringlane_core
   api/buffer.cpp api/device.cpp api/device_list.cpp api/gpu_probe.cpp api/graph.cpp
   api/program.cpp api/queue.cpp api/signal.cpp api/task.cpp
   base/library.cpp base/shared_word.cpp base/wait.cpp
-  graph/graph_image.cpp graph/graph_layout.cpp graph/graph_shape.cpp graph/graph_weave.cpp
-  graph/recorder.cpp
+  graph/executable.cpp graph/graph_run.cpp graph/graph_shape.cpp graph/graph_state.cpp
+  graph/lanes.cpp graph/levels.cpp graph/partition.cpp graph/recorder.cpp
   runtime/adoptions.cpp runtime/binding.cpp runtime/block_pool.cpp runtime/clock.cpp
-  runtime/engine_dispatch.cpp runtime/engine_failure.cpp runtime/engine_lanes.cpp
-  runtime/engine_report.cpp runtime/engine_run.cpp runtime/engine_start.cpp
-  runtime/engine_submit.cpp runtime/graveyard.cpp runtime/host_pool.cpp runtime/record.cpp
-  runtime/resident.cpp runtime/ring.cpp runtime/route.cpp runtime/trace.cpp runtime/work.cpp)
+  runtime/closing.cpp runtime/dependencies.cpp runtime/device_state.cpp runtime/diagnosis.cpp
+  runtime/failure.cpp runtime/foreign_streams.cpp runtime/host_pool.cpp runtime/launch_check.cpp
+  runtime/messages.cpp runtime/operation.cpp runtime/progress.cpp runtime/queue_state.cpp
+  runtime/reclaimer.cpp runtime/signal_state.cpp runtime/stream_timeline.cpp runtime/submitter.cpp
+  runtime/timeline.cpp runtime/trace.cpp runtime/transfer.cpp runtime/work.cpp)
 target_compile_definitions(ringlane_core PRIVATE RINGLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ringlane_core PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 

@@ -37,6 +37,7 @@ class Argument {
     queue,
     kernel,
     local,
+    indirect,
   };
 
   template <std::signed_integral T>
@@ -76,6 +77,7 @@ class Argument {
   friend Argument reads(const Buffer& buffer);
   friend Argument writes(const Buffer& buffer);
   friend Argument local(std::size_t size_bytes);
+  friend Argument indirect(const Buffer& value);
 
  private:
   friend struct detail::Access;
@@ -100,6 +102,10 @@ inline Argument writes(const Buffer& buffer) {
 inline Argument local(std::size_t size_bytes) {
   return {Argument::Kind::local, size_bytes, nullptr};
 }
+
+/// The parameter's value is read from the start of this buffer as the task starts, so an earlier
+/// task or a board can supply it. For up to four parameters, each of 4 or 8 bytes and aligned so.
+inline Argument indirect(const Buffer& value) { return {Argument::Kind::indirect, 0, &value}; }
 
 /// A list of arguments made at run time.
 using Arguments = std::span<const Argument>;

@@ -26,8 +26,9 @@ concept Plain = std::is_trivially_copyable_v<T>;
 /// them is gone and every task that was given it has ended, so a Buffer may be destroyed at any
 /// time.
 ///
-/// upload, download, fill and copy_from block until done and are not ordered with any queue: wait
-/// for the tasks that use the buffer first, or use the Queue's own copy and fill.
+/// upload, download, fill and copy_from block until done. They first wait for the tasks that were
+/// given the buffer, or any view of it; from a host function, only for those that have started. If
+/// such a task waits five seconds for a signal that only this process can change, they throw Error.
 class Buffer {
  public:
   /// Empty; a kernel sees it as a null pointer.

@@ -6,7 +6,7 @@
 
 #include <array>
 #include <memory>
-#include <ringlane/cuda/registry.hpp>
+#include <ringlane/cuda/function.hpp>
 #include <ringlane/ringlane.hpp>
 #include <span>
 #include <type_traits>
@@ -38,7 +38,7 @@ struct Signature<void (*)(Parameters...)> {
     const std::array<Argument, sizeof...(Parameters)> arguments{
         Argument::from_bytes(std::as_bytes(std::span{std::addressof(values), 1}))...};
     const GlobalFunction global{reinterpret_cast<const void*>(function), kShapes, find_function};
-    return queue.submit(options..., queue.kernel_for(global, launch), launch, Arguments{arguments});
+    return queue.submit(options..., queue.kernel_for(global), launch, Arguments{arguments});
   }
 };
 

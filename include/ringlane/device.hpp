@@ -55,11 +55,11 @@ struct DeviceInfo {
 };
 
 struct DeviceOptions {
-  /// Multiprocessors or threads for the resident executor, at most 63. With 0, a GPU gives an
-  /// eighth of its multiprocessors and a CPU all its cores.
+  /// The most multiprocessors that a queue's resident tasks may take, or the CPU's threads. With 0,
+  /// all that there are.
   std::uint32_t workers = 0;
-  /// The executor never pauses or parks, for hard real time. On a GPU, other code's cudaFree,
-  /// cudaDeviceSynchronize and module loads then block until this Device is closed.
+  /// Every queue is kept warm, and its executor never pauses, for hard real time. On a GPU, other
+  /// code's cudaFree, cudaDeviceSynchronize and module loads then block while a queue lives.
   bool dedicated = false;
   /// Reads each packet again after acquiring it, rather than trusting the host to deliver 32 bytes
   /// in one piece. Costs a round trip. Always on where the host is not x86-64.
@@ -79,8 +79,9 @@ struct KernelReport {
 /// A GPU or the CPU, with its executor. Copies share it, and every call is thread-safe.
 ///
 /// It closes when the last Device, Queue, Buffer, Program, Kernel, Signal and Graph that came from
-/// it is gone. Closing cancels the tasks that have not started, waits up to two seconds for the
-/// others, and leaks what a task that is still running may touch.
+/// it is gone, or as the process exits. Closing waits for every task that can still run. It cancels
+/// those that wait for a signal which nothing can change any more, and says so on standard error.
+/// After two seconds it gives up on a kernel that waits, and leaks what that may touch.
 class Device {
  public:
   Device() = default;
@@ -92,7 +93,7 @@ class Device {
   static std::vector<std::string> absent_backends();
 
   /// By id ("cuda:0", "cuda", "cpu") or by index in list() ("0"). With none: RINGLANE_DEVICE, else
-  /// the best. Each call starts an executor of its own. Throws Error, with the choices.
+  /// the best. Throws Error, with the choices.
   static Device open(std::string_view id = {}, const DeviceOptions& options = {});
   static Device open(std::size_t index, const DeviceOptions& options = {});
 

@@ -36,17 +36,20 @@ struct QueueOptions {
   /// Whether each task starts after the one before has ended, and fails if that one failed.
   bool ordered = true;
   Priority priority = Priority::normal;
-  /// Slots in the ring: a power of two from 64 to 1,048,576.
+  /// How many tasks may be unfinished before submitting waits: a power of two from 64 to 1,048,576.
   std::size_t capacity_tasks = 4096;
   bool timestamps = false;  ///< For Task::times and Device::write_trace.
-  /// While the queue lives, the executor does not park, and a worker polls the queue unless workers
-  /// are scarce, so that a task after a long pause starts as soon as any. It costs a CPU a core,
-  /// and on a GPU other code's cudaFree waits for a lease of 4 ms rather than 1.
+  /// While the queue lives, its executor stays, so that a task after a long pause starts as soon as
+  /// any. It costs a CPU a core. On a GPU it holds the multiprocessors that its tasks need, and
+  /// other code's cudaFree and cudaDeviceSynchronize wait for up to 4 ms.
   bool keep_warm = false;
+  /// In a program built with ringlane_add_kernels, a queue orders with the program's own CUDA calls
+  /// as a stream from cudaStreamCreate does. With this, as one with cudaStreamNonBlocking does.
+  bool non_blocking = false;
 };
 
 /// Where tasks are submitted, from any number of threads. Submitting copies the arguments and
-/// returns before the task runs; it blocks only while the ring is full. Bad input throws Error and
+/// returns before the task runs; it blocks only while the queue is full. Bad input throws Error and
 /// submits nothing. Destroying a Queue does not block, and its tasks go on.
 ///
 /// After a failure in an ordered queue, every later task fails with the same cause, until a wait on
@@ -77,8 +80,8 @@ class Queue {
   /// parameters are exactly their types.
   ///
   /// A function's first task loads it, and so waits for running kernels, as its first launch would.
-  /// Its tasks are launched until it has been adapted, for which only Path::resident and record()
-  /// wait. Throws Error (unsupported) unless this is a CUDA device.
+  /// Its tasks are launched until it has been adapted, for which only Path::resident waits.
+  /// Throws Error (unsupported) unless this is a CUDA device.
   template <class... Args, class Function = void (*)(Args...)>
     requires detail::Launchable<Function, Args...>
   [[gnu::visibility("hidden")]] Task submit(Function kernel, const Launch& launch,
@@ -139,6 +142,9 @@ class Queue {
   /// meanwhile.
   [[nodiscard]] Graph record(const std::function<void()>& submissions) const;
 
+  /// Whether record() is running.
+  [[nodiscard]] bool recording() const;
+
   [[nodiscard]] const QueueOptions& options() const;
 
  private:
@@ -146,7 +152,7 @@ class Queue {
   template <class Function>
   friend struct detail::Signature;
 
-  const Kernel& kernel_for(const detail::GlobalFunction& function, const Launch& launch) const;
+  const Kernel& kernel_for(const detail::GlobalFunction& function) const;
   Task fill_bytes(const Buffer& destination, std::span<const std::byte> pattern,
                   const TaskOptions& options) const;
   Task host_function(std::function<void()> function, const TaskOptions& options) const;

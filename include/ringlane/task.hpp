@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <ringlane/buffer.hpp>
 #include <ringlane/signal.hpp>
 #include <ringlane/time.hpp>
@@ -13,7 +14,7 @@
 namespace ringlane {
 
 namespace detail {
-class Completion;
+class Timeline;
 }  // namespace detail
 
 /// A cudaStream_t or CUstream of the device's primary context.
@@ -33,15 +34,15 @@ class Task {
   [[nodiscard]] bool done() const;
 
   /// Makes the task, and all that depends on it, fail as cancelled. Returns false, and changes
-  /// nothing, if it has started.
+  /// nothing, if it has started. On a GPU, it has once nothing but the GPU holds it back.
   bool cancel() const;  // NOLINT(modernize-use-nodiscard): cancelling in case is a fair use.
 
   /// Calls `callback` on the device's host pool once the task has ended, with what made it fail or
   /// with null. An exception from the callback is dropped.
   void on_completion(std::function<void(std::exception_ptr)> callback) const;
 
-  /// Makes later work in the user's CUDA stream wait until this task has ended. Does not block.
-  /// Until then, cudaFree, or a kernel's first launch, can deadlock: see docs/tasks.md.
+  /// Makes later work in the user's CUDA stream wait until this task has ended, as an event does.
+  /// If host functions must run before the task, it waits for them, for up to a second.
   void hold_stream(NativeStream stream) const;
 
   /// Waits for the task. Throws Error unless its queue takes timestamps and its times are still
@@ -50,8 +51,15 @@ class Task {
 
  private:
   friend struct detail::Access;
-  std::shared_ptr<detail::Completion> owner_;
-  std::uint64_t number_ = 0;
+  std::shared_ptr<detail::Timeline> timeline_;
+  std::uint64_t value_ = 0;
+};
+
+/// A test of the 8 aligned bytes at the start of `word`.
+struct Predicate {
+  Buffer word{};
+  Comparison comparison = Comparison::not_equal;
+  std::uint64_t value = 0;
 };
 
 /// What a task waits for, besides its turn in an ordered queue, and what it does on success.
@@ -63,6 +71,9 @@ struct TaskOptions {
   std::vector<Update> updates{};
   std::vector<Buffer> reads{};  ///< Dataflow, like reads() and writes() on a kernel's arguments.
   std::vector<Buffer> writes{};
+  /// For a kernel: tested as the task starts. If it does not hold, the task succeeds without
+  /// running.
+  std::optional<Predicate> only_if{};
 };
 
 }  // namespace ringlane

@@ -13,16 +13,6 @@ constexpr std::size_t kMaxKeptWorkspaces = 8;
 // Counters grow by powers of two from here, so that a loop over sizes seldom allocates.
 constexpr std::size_t kMinCounterBytes = std::size_t{1} << 20U;
 
-/// A task that was only recorded refuses to say whether it has ended.
-bool is_recording(const Queue& queue) {
-  try {
-    static_cast<void>(queue.so_far().done());
-    return false;
-  } catch (const Error&) {
-    return true;
-  }
-}
-
 bool is_plain(const TaskOptions& options) {
   return options.label.empty() && options.after.empty() && options.waits.empty() &&
          options.updates.empty() && options.reads.empty() && options.writes.empty();
@@ -31,7 +21,7 @@ bool is_plain(const TaskOptions& options) {
 }  // namespace
 
 Workspace Workspaces::take(const Queue& queue) {
-  if (is_recording(queue)) {
+  if (queue.recording()) {
     return {};  // The graph may run at any time, on any queue.
   }
   const QueueOptions* const identity = &queue.options();

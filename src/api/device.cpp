@@ -8,6 +8,8 @@
 #include "graph/graph_state.hpp"
 #include "runtime/access.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/diagnosis.hpp"
+#include "runtime/transfer.hpp"
 
 namespace ringlane {
 
@@ -21,6 +23,7 @@ DeviceState& state_of(const Owner& owner) {
   if (!owner) {
     detail::refuse_empty("Device");
   }
+  owner->state->check_process();
   return *owner->state;
 }
 
@@ -35,7 +38,7 @@ Program load_image(const Owner& owner, const detail::Image& image) {
            fmt::format("this binary is for {}; compile it for {}",
                        image.target.empty() ? "a CUDA GPU" : image.target, device.info.target));
   }
-  device.graveyard.sweep();  // Programs that are gone need not be linked again.
+  device.reclaimer.sweep();  // Programs that are gone need not be linked again.
   auto program = detail::make_program(device, device.backend->load(image));
   program->variables = image.variables;
   program->log = image.log;
@@ -55,25 +58,29 @@ std::shared_ptr<detail::SignalState> new_signal(const Owner& owner, const std::s
   static std::atomic<std::uint64_t> count{0};
   auto signal = detail::make_resource<detail::SignalState>(state_of(owner).shared_from_this());
   signal->name = name.empty() ? fmt::format("signal {}", ++count) : name;
-  signal->device_block = signal->device().executor_pool.allocate(sizeof(SignalBlock));
+  if (DeviceState& device = signal->device(); device.info.capabilities.device_side_waits) {
+    signal->device_block = device.device_pool.allocate(sizeof(SignalBlock));
+  }
   return signal;
 }
 
 /// `word` is where kernels see `host_word`.
 void house_on_host(detail::SignalState& signal, std::uint64_t* host_word, void* word) {
-  const DeviceState& device = signal.device();
+  DeviceState& device = signal.device();
   signal.host_word = host_word;
   signal.port.word = static_cast<std::uint64_t*>(word);
-  if (!device.shape.on_host()) {
-    signal.port.outbox = device.resident.outbox();
-    signal.port.remote = std::bit_cast<std::uint64_t>(host_word);
+  if (device.info.capabilities.native_streams) {  // Such a device shares no atomics with the host.
+    signal.port.outbox = device.messages.outbox();
+    signal.port.remote = std::bit_cast<std::uint64_t>(&signal);
   }
 }
 
 Signal publish(const Owner& owner, std::shared_ptr<detail::SignalState> signal,
                std::uint64_t initial = 0) {
-  const SignalBlock block{signal->port, initial, 0};
-  signal->device().backend->copy(signal->device_block.as<void>(), &block, sizeof block);
+  if (DeviceState& device = signal->device(); device.info.capabilities.device_side_waits) {
+    const SignalBlock block{signal->port, initial, 0};
+    device.backend->copy(signal->device_block.as<void>(), &block, sizeof block);
+  }
   Signal handle;
   Access::pointer(handle) = detail::hand_out(owner, std::move(signal));
   return handle;
@@ -88,8 +95,7 @@ std::shared_ptr<detail::BufferState> new_bus_buffer(const Owner& owner, std::siz
     refuse(device, fmt::format("{} bytes cannot be on the bus; ask for 1 to {}", size_bytes,
                                device.info.memory_bytes));
   }
-  device.engine.collect_times();  // As in wrap(): a driver maps an address only once,
-  device.graveyard.sweep();       // and has little room on the bus.
+  device.reclaimer.sweep();  // A driver maps an address only once, and has little room on the bus.
   return detail::make_resource<detail::BufferState>(owner->state);
 }
 
@@ -97,7 +103,7 @@ std::shared_ptr<detail::BufferState> new_bus_buffer(const Owner& owner, std::siz
 
 const DeviceInfo& Device::info() const { return state_of(owner_).info; }
 
-std::uint32_t Device::workers() const { return state_of(owner_).shape.workers; }
+std::uint32_t Device::workers() const { return state_of(owner_).backend->workers(); }
 
 Buffer Device::allocate(std::size_t size_bytes, Memory memory) const {
   DeviceState& device = state_of(owner_);
@@ -110,7 +116,7 @@ Buffer Device::allocate(std::size_t size_bytes, Memory memory) const {
   try {
     buffer->block = pool.allocate(padded);
   } catch (const Error&) {
-    device.graveyard.sweep();
+    device.reclaimer.sweep();
     buffer->block = pool.allocate(padded);
   }
   buffer->address = buffer->block.as<std::byte>();
@@ -130,8 +136,7 @@ Buffer Device::wrap(void* pointer, std::size_t size_bytes, std::shared_ptr<void>
   if (pointer == nullptr) {
     refuse(device, fmt::format("a null pointer cannot be wrapped as {} bytes", size_bytes));
   }
-  device.engine.collect_times();  // Retires the tasks that have ended,
-  device.graveyard.sweep();       // so that an earlier pinning of the same address is gone.
+  device.reclaimer.sweep();  // So that an earlier pinning of the same address is gone.
   detail::Backend::Mapping mapping = device.backend->map(pointer, size_bytes);
   auto buffer = detail::make_resource<detail::BufferState>(owner_->state);
   buffer->address = static_cast<std::byte*>(mapping.address);
@@ -150,6 +155,7 @@ BusMemory Device::allocate_on_bus(std::size_t size_bytes) const {
   auto marker = new_signal(owner_, fmt::format("marker at {:#x}", bus.marker_address));
   house_on_host(*marker, bus.marker, bus.marker);
   marker->keeper = buffer;
+  marker->is_external = true;
   return {.buffer = Access::buffer(detail::hand_out(owner_, std::move(buffer)), size_bytes),
           .address = bus.address,
           .marker_address = bus.marker_address,
@@ -189,7 +195,8 @@ Queue Device::make_queue(const QueueOptions& options) const {
   }
   QueueOptions effective = options;
   effective.timestamps |= device.options.timestamps;
-  return Access::queue(owner_, device.engine.make_queue(std::move(effective)));
+  effective.keep_warm |= device.options.dedicated;
+  return Access::queue(owner_, device.make_queue(std::move(effective)));
 }
 
 Graph Device::make_graph() const {
@@ -205,7 +212,7 @@ Signal Device::make_signal(const SignalOptions& options) const {
   signal->host_block = device.host_pool.allocate(sizeof(std::uint64_t));
   auto* host_word = signal->host_block.as<std::uint64_t>();
   *host_word = options.initial;
-  if (options.home == SignalHome::host || device.shape.on_host()) {
+  if (options.home == SignalHome::host || !device.info.capabilities.native_streams) {
     house_on_host(*signal, host_word, host_word);
   } else {
     auto* block = signal->device_block.as<SignalBlock>();
@@ -221,6 +228,7 @@ Signal Device::open_shared_signal(const std::string& name) const {
   auto signal = new_signal(owner_, name);
   detail::Backend::Mapping mapping = signal->device().backend->map(word.get(), sizeof *word);
   house_on_host(*signal, word.get(), mapping.address);
+  signal->is_external = true;
   signal->keeper = detail::hand_out(word, std::move(mapping.pin));
   return publish(owner_, std::move(signal));
 }
@@ -230,13 +238,7 @@ void Device::remove_shared_signal(const std::string& name) { detail::remove_shar
 Signal Device::watch(const Buffer& word) const {
   const DeviceState& device = state_of(owner_);
   const detail::Region region = Access::region(word);
-  if (region.size < sizeof(std::uint64_t) ||
-      std::bit_cast<std::uintptr_t>(region.address()) % alignof(std::uint64_t) != 0) {
-    refuse(device, "a watched word needs 8 bytes, aligned to 8");
-  }
-  if (&region.buffer->device() != &device) {
-    refuse(device, "the word to watch belongs to another Device; wrap it on this one");
-  }
+  detail::check_word(device, region, sizeof(std::uint64_t), "a watched word");
   if (region.buffer->host_address == nullptr) {
     detail::require(device, &Capabilities::shared_addresses, "shared_addresses",
                     "watch its own memory; watch a word of Memory::host");
@@ -249,6 +251,7 @@ Signal Device::watch(const Buffer& word) const {
     signal->host_is_home = false;
     signal->port.word = reinterpret_cast<std::uint64_t*>(region.address());
   }
+  signal->is_external = true;
   signal->keeper = region.buffer;
   return publish(owner_, std::move(signal));
 }
@@ -269,19 +272,16 @@ std::vector<KernelReport> Device::report() const {
 
 std::string Device::dump() const {
   constexpr std::size_t kMaxTasks = 10'000;
-  return state_of(owner_).engine.dump(kMaxTasks);
+  return detail::dump(state_of(owner_), kMaxTasks);
 }
 
-bool Device::parked() const {
-  const DeviceState& device = state_of(owner_);
-  return device.resident.parked() && device.backend->stopped();
-}
+bool Device::parked() const { return state_of(owner_).backend->parked(); }
 
 ClockReading Device::read_clock() const { return state_of(owner_).clock.read(); }
 
 TraceSummary Device::write_trace(const std::string& path) const {
   DeviceState& device = state_of(owner_);
-  device.engine.collect_times();
+  device.collect_times();
   return device.trace.write(path, fmt::format("{} ({})", device.info.id, device.info.name));
 }
 

@@ -106,36 +106,20 @@ Device Device::open(std::string_view id, const DeviceOptions& options) {
     id = preferred;
   }
   const auto [info, factory] = find_device(id);
-  if (options.workers > protocol::kMaxWorkers) {
+  constexpr std::uint32_t kMaxWorkers = 1024;
+  if (options.workers > kMaxWorkers) {
     throw Error(ErrorCode::invalid_argument,
                 fmt::format("{}: {} workers are too many; ask for at most {}", info.id,
-                            options.workers, protocol::kMaxWorkers));
+                            options.workers, kMaxWorkers));
   }
   auto state = std::make_shared<detail::DeviceState>(factory->open(info, options), options);
   Device device;
   device.owner_ = std::make_shared<detail::DeviceOwner>(state);
-  state->owner = device.owner_;
-  state->engine.open();
   return device;
 }
 
 Device Device::open(std::size_t index, const DeviceOptions& options) {
   return open(std::to_string(index), options);
-}
-
-detail::DeviceOwner::~DeviceOwner() {
-  const bool still = state->engine.close();
-  state->adoptions.close(!still);
-  if (still) {
-    state->graveyard.close();
-    return;
-  }
-  // A runaway kernel cannot be killed, so all that it may touch stays.
-  static std::mutex mutex;
-  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): freeing it would be worse than ending.
-  static auto* const runaways = new std::vector<std::shared_ptr<DeviceState>>;
-  const std::scoped_lock lock(mutex);
-  runaways->push_back(state);
 }
 
 void detail::refuse_empty(const char* type) {

@@ -71,16 +71,6 @@ std::shared_ptr<ProgramState> make_program(DeviceState& device, std::unique_ptr<
       kernel.argument_bytes =
           std::max(kernel.argument_bytes, parameter.offset_bytes + parameter.size_bytes);
     }
-    if (const auto& resident = loaded[index].resident) {
-      kernel.entry = *resident;
-      if (resident->shared_bytes <= device.shape.shared_bytes) {
-        kernel.max_resident_block = info.max_block;
-      }
-      for (const std::uint32_t entry : {resident->entry, resident->ragged_entry}) {
-        device.entry_names[entry] = kernel.name;
-        device.resident.forget_pace(entry);
-      }
-    }
   }
   std::erase_if(device.programs, [](const auto& known) { return known.expired(); });
   device.programs.push_back(program);
@@ -91,10 +81,10 @@ std::vector<KernelReport> report_of(const ProgramState& program) {
   std::vector<KernelReport> rows;
   for (const KernelState& kernel : program.kernels) {
     for (std::size_t index = 0; index < kReasons; ++index) {
-      const Route route{static_cast<Reason>(index)};
-      if (const u64 tasks = kernel.tasks(route.reason).count(); tasks != 0) {
-        rows.push_back({kernel.info().name, route.resident() ? Path::resident : Path::launch,
-                        explain(kernel, route.reason), tasks});
+      const auto reason = static_cast<Reason>(index);
+      if (const u64 tasks = kernel.tasks(reason).count(); tasks != 0) {
+        rows.push_back({kernel.info().name, path_of(reason),
+                        program.device().backend->explain(*kernel.loaded, reason), tasks});
       }
     }
   }

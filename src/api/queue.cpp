@@ -2,96 +2,92 @@
 
 #include "graph/graph_state.hpp"
 #include "runtime/access.hpp"
-#include "runtime/binding.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/diagnosis.hpp"
+#include "runtime/launch_check.hpp"
 
 namespace ringlane {
 
 using detail::Access;
 using detail::QueueState;
 using detail::Submission;
+using detail::Timepoint;
 
 namespace {
 
-QueueState& state_of(const Queue& queue) { return Access::state(queue, "Queue"); }
+QueueState& state_of(const Queue& queue) {
+  QueueState& state = Access::state(queue, "Queue");
+  state.device->check_process();
+  return state;
+}
+
+[[noreturn]] void refuse_task(const QueueState& queue, std::string_view why) {
+  throw Error(ErrorCode::invalid_argument,
+              fmt::format("queue '{}': {}", *queue.identity->name, why));
+}
 
 void refuse_if_recording(const QueueState& queue, std::string_view what) {
   if (queue.recorder != nullptr) {
-    throw Error(ErrorCode::invalid_argument,
-                fmt::format("queue '{}': {} cannot be recorded; do it outside Queue::record",
-                            *queue.name, what));
+    refuse_task(queue, fmt::format("{} cannot be recorded; do it outside Queue::record", what));
   }
 }
 
-Task send(QueueState& queue, Submission&& submission) {
-  return queue.recorder != nullptr ? queue.recorder->add(std::move(submission))
-                                   : queue.device->engine.submit(queue, std::move(submission));
+void refuse_recorded(const Submission& submission) {
+  for (const detail::Dependency& dependency : submission.after) {
+    detail::refuse_if_recorded(dependency.point);
+  }
 }
 
-Task send(QueueState& queue, detail::Work&& work, const TaskOptions& options) {
-  Submission submission = detail::submission_of(options);
-  submission.work = std::move(work);
-  return send(queue, std::move(submission));
+/// Submits or records a task. `describe` gives the submission its work.
+template <class Describe>
+Task send(QueueState& queue, const TaskOptions& options, Describe describe) {
+  return detail::with_memory("submit a task", [&] {
+    const detail::OperationPtr operation = queue.make_operation();
+    describe(operation->submission);
+    detail::apply_options(operation->submission, options);
+    if (queue.recorder != nullptr) {
+      return queue.recorder->add(std::move(operation->submission));
+    }
+    refuse_recorded(operation->submission);
+    return Access::task(queue.submit(operation));
+  });
 }
 
-/// The fast path: no lock, no system call and no allocation. Returns the task's number, or 0 if the
-/// task needs the engine.
-std::uint64_t append(QueueState& queue, const Kernel& handle, const Launch& launch,
-                     Arguments arguments) {
-  detail::DeviceState& device = *queue.device;
-  const detail::KernelState& kernel = Access::state(handle, "Kernel").on(device);
-  const detail::Route route = detail::choose_route(kernel, launch);
-  abi::Packet packet;  // Not cleared, which takes a fifth of the time: kernels read only arguments.
-  if (!route.resident() || kernel.argument_bytes > abi::kPayloadBytes ||
-      !detail::bind_and_mark(kernel, arguments, queue.bit, packet.payload)) {
-    return 0;
-  }
-  detail::describe_launch(packet, kernel, launch, route);
-  kernel.program->mark(queue.bit);
-
-  using Refusal = detail::Ring::Refusal;
-  detail::Ring& ring = *queue.ring;
-  const std::int64_t submitted_ns = queue.options.timestamps ? detail::now_ns() : 0;
-  detail::Ring::Reservation reserved{};
-  while ((reserved = ring.reserve()).refusal == Refusal::full) {
-    device.engine.await_room(queue, 1);
-  }
-  if (reserved.refusal == Refusal::held) {
-    return 0;
-  }
-  if (queue.options.timestamps) {
-    queue.notes[reserved.position & (queue.notes.size() - 1)] = {submitted_ns, kernel.name};
-  }
-  ring.write(reserved.position, packet);
-  device.resident.wake();
-  kernel.tasks(route.reason).add(1);
-  return reserved.position + 1;
+Task send_kernel(QueueState& queue, const TaskOptions& options, const Kernel& kernel,
+                 const Launch& launch, Arguments arguments) {
+  return send(queue, options, [&](Submission& submission) {
+    detail::set_kernel_work(submission.work, *queue.device, kernel, launch, arguments,
+                            submission.accesses);
+  });
 }
 
-/// Whether all that the queue had when this was called has ended, or does before `backoff` runs
-/// out.
-bool drain(QueueState& queue, detail::Backoff& backoff) {
-  detail::Engine& engine = queue.device->engine;
-  const std::uint64_t tail = queue.ring->tail();
-  const std::uint64_t serial = queue.device->graveyard.serials.next.load();
-  while (queue.eventful.load()) {
-    const detail::RecordPtr record = engine.unended(queue, serial);
-    if (!record) {
-      break;
-    }
-    if (!detail::await_status([&] { return record->status(0); }, backoff).ended) {
-      return false;
-    }
+Task send_work(QueueState& queue, const TaskOptions& options, detail::Work&& work) {
+  return send(queue, options, [&](Submission& submission) { submission.work = std::move(work); });
+}
+
+/// A task outside the user's queues that ends once any of `tasks` has succeeded, or all have
+/// failed.
+Timepoint join_any(detail::DeviceState& device, const std::vector<Task>& tasks) {
+  struct Race {
+    std::atomic<bool> is_decided{false};
+    std::atomic<std::size_t> running;
+  };
+  const auto race = std::make_shared<Race>(false, tasks.size());
+  const detail::OperationPtr join = device.internal_queue().make_operation();
+  join->submission.work = detail::ExternalWork{};
+  detail::Wakeups wakeups;
+  join->queue->submit(join, false, wakeups);
+  for (const Task& task : tasks) {
+    const Timepoint point = Access::timepoint(task);
+    const auto report = [=](detail::Wakeups& more) {
+      const detail::FailurePtr failure = point.failure();
+      if ((--race->running == 0 || !failure) && !race->is_decided.exchange(true)) {
+        join->queue->finish(join, failure ? failure->error : nullptr, more);
+      }
+    };
+    device.when_over({&point, 1}, report, wakeups);
   }
-  while (const std::optional<detail::Milestone> next = queue.ring->outstanding(tail)) {
-    if (engine.doom()) {
-      break;
-    }
-    if (!backoff.pause(next->word, next->value)) {
-      return false;
-    }
-  }
-  return true;
+  return join->end();
 }
 
 }  // namespace
@@ -106,33 +102,35 @@ Queue& Queue::operator=(Queue&& other) noexcept {
 }
 
 Queue::~Queue() {
-  if (state_) {
-    state_->device->engine.abandon(state_);
+  if (state_ && !state_->device->fork_guard.is_forked()) {
+    state_->device->abandon(state_);
   }
 }
 
 Task Queue::submit(const Kernel& kernel, const Launch& launch, Arguments arguments) const {
-  // Taken first: after the packet, this locked instruction would wait for the slot's stores.
-  std::shared_ptr<detail::Completion> owner = state_;
-  if (const std::uint64_t number = append(state_of(*this), kernel, launch, arguments)) {
-    return Access::task(std::move(owner), number);
+  QueueState& queue = state_of(*this);
+  const detail::KernelState& state = Access::state(kernel, "Kernel").on(*queue.device);
+  detail::check_launch(state, launch);
+  if (detail::PlainArguments plain;
+      queue.recorder == nullptr && detail::bind_plain(state, arguments, plain)) {
+    if (Timepoint task = queue.try_launch(state, launch, plain); task.timeline) {
+      return Access::task(std::move(task));
+    }
   }
-  return submit(TaskOptions{}, kernel, launch, arguments);
+  return send_kernel(queue, {}, kernel, launch, arguments);
 }
 
 Task Queue::submit(const TaskOptions& options, const Kernel& kernel, const Launch& launch,
                    Arguments arguments) const {
-  QueueState& queue = state_of(*this);
-  Submission submission = detail::submission_of(options);
-  detail::set_kernel_work(submission.work, *queue.device, kernel, launch, arguments,
-                          submission.touches);
-  return send(queue, std::move(submission));
+  const bool has_none = options.label.empty() && options.after.empty() && options.waits.empty() &&
+                        options.updates.empty() && options.reads.empty() &&
+                        options.writes.empty() && !options.only_if;
+  return has_none ? submit(kernel, launch, arguments)
+                  : send_kernel(state_of(*this), options, kernel, launch, arguments);
 }
 
-const Kernel& Queue::kernel_for(const detail::GlobalFunction& function,
-                                const Launch& launch) const {
-  const QueueState& queue = state_of(*this);
-  return queue.device->adoptions.kernel_for(function, launch, queue.recorder != nullptr);
+const Kernel& Queue::kernel_for(const detail::GlobalFunction& function) const {
+  return state_of(*this).device->adoptions.kernel_for(function);
 }
 
 Task Queue::submit(const Graph& graph, const TaskOptions& options) const {
@@ -143,103 +141,94 @@ Task Queue::repeat(const Graph& graph, const Repeat& repeat, const TaskOptions& 
   QueueState& queue = state_of(*this);
   detail::GraphState& state = Access::state(graph, "Graph");
   if (&state.device() != queue.device.get()) {
-    throw Error(
-        ErrorCode::invalid_argument,
-        fmt::format("queue '{}': the graph belongs to another Device; use a queue of that one",
-                    *queue.name));
+    refuse_task(queue, "the graph belongs to another Device; use a queue of that one");
   }
   if (repeat.max_rounds == 0) {
     return barrier(options);
   }
   if (!repeat.until && repeat.max_rounds == Repeat{}.max_rounds) {
-    throw Error(
-        ErrorCode::invalid_argument,
-        fmt::format("queue '{}': the graph would repeat for ever; set `until` or `max_rounds`",
-                    *queue.name));
+    refuse_task(queue, "the graph would repeat for ever; set `until` or `max_rounds`");
   }
-  if (queue.recorder != nullptr && repeat.max_rounds == 1) {
-    return queue.recorder->add(state, detail::submission_of(options));
-  }
-  refuse_if_recording(queue, "repeating a graph");
-  return state.run(queue, repeat, detail::submission_of(options));
+  return detail::with_memory("submit a graph", [&] {
+    const detail::OperationPtr operation = queue.make_operation();
+    detail::apply_options(operation->submission, options);
+    if (queue.recorder != nullptr && repeat.max_rounds == 1) {
+      return queue.recorder->add(state, operation->submission);
+    }
+    refuse_if_recording(queue, "repeating a graph");
+    refuse_recorded(operation->submission);
+    return Access::task(state.run(operation, repeat));
+  });
 }
 
 Task Queue::copy(const Buffer& destination, const Buffer& source,
                  const TaskOptions& options) const {
   QueueState& queue = state_of(*this);
-  return send(queue, detail::copy_work(*queue.device, destination, source), options);
+  return send_work(queue, options, detail::copy_work(*queue.device, destination, source));
 }
 
 Task Queue::fill_bytes(const Buffer& destination, std::span<const std::byte> pattern,
                        const TaskOptions& options) const {
   QueueState& queue = state_of(*this);
-  return send(queue, detail::fill_work(*queue.device, destination, pattern), options);
+  return send_work(queue, options, detail::fill_work(*queue.device, destination, pattern));
 }
 
 Task Queue::host_function(std::function<void()> function, const TaskOptions& options) const {
-  return send(state_of(*this), detail::HostWork{std::move(function)}, options);
+  return send_work(state_of(*this), options, detail::host_work(std::move(function)));
 }
 
 Task Queue::native(std::function<void(NativeStream)> enqueue, const TaskOptions& options) const {
   QueueState& queue = state_of(*this);
-  return send(queue, detail::native_work(*queue.device, std::move(enqueue)), options);
+  return send_work(queue, options, detail::native_work(*queue.device, std::move(enqueue)));
 }
 
 Task Queue::barrier(const TaskOptions& options) const {
-  return send(state_of(*this), detail::BarrierWork{}, options);
+  return send_work(state_of(*this), options, detail::BarrierWork{});
 }
 
 Task Queue::barrier_any(const std::vector<Task>& tasks, const TaskOptions& options) const {
   QueueState& queue = state_of(*this);
   refuse_if_recording(queue, "a barrier for any of several tasks");
   if (tasks.empty()) {
-    throw Error(
-        ErrorCode::invalid_argument,
-        fmt::format("queue '{}': a barrier for any of no tasks would never end; give it one",
-                    *queue.name));
+    refuse_task(queue, "a barrier for any of no tasks would never end; give it one");
   }
-  Submission submission = detail::submission_of(options);
-  submission.after.push_back(queue.device->engine.join_any(tasks));
-  return send(queue, std::move(submission));
+  for (const Task& task : tasks) {
+    detail::refuse_if_recorded(Access::timepoint(task));
+  }
+  return send(queue, options, [&](Submission& submission) {
+    submission.after.push_back({join_any(*queue.device, tasks)});
+  });
 }
 
 Task Queue::after_stream(NativeStream stream, const TaskOptions& options) const {
   QueueState& queue = state_of(*this);
   detail::require_native_streams(*queue.device);
   refuse_if_recording(queue, "following a CUDA stream");
-  Submission submission = detail::submission_of(options);
-  submission.after.push_back(queue.device->engine.follow_stream(stream));
-  return send(queue, std::move(submission));
+  return send_work(queue, options, detail::FollowWork{queue.device->backend->record(stream)});
 }
 
 Task Queue::so_far() const {
   QueueState& queue = state_of(*this);
-  return queue.recorder != nullptr ? queue.recorder->so_far() : queue.device->engine.so_far(queue);
+  return queue.recorder != nullptr ? queue.recorder->so_far() : Access::task(queue.so_far());
 }
 
 void Queue::wait(Timeout timeout) const {
   QueueState& queue = state_of(*this);
-  detail::Engine& engine = queue.device->engine;
   refuse_if_recording(queue, "waiting");
-  detail::Backoff backoff(queue.device->shares_cores(), timeout);
-  if (!drain(queue, backoff)) {
-    engine.time_out(fmt::format("queue '{}'", *queue.name), timeout);
+  detail::Backoff backoff(queue.device->awaited(), timeout);
+  for (const Timepoint& task : queue.outstanding()) {
+    if (!detail::await(task, backoff)) {
+      detail::time_out(*queue.device, fmt::format("queue '{}'", *queue.identity->name), timeout);
+    }
   }
-  if (const detail::CausePtr cause = queue.eventful.load() ? engine.unreported(queue) : nullptr) {
-    engine.report(queue, cause);
-    std::rethrow_exception(cause->error);
+  if (const detail::FailurePtr failure = queue.identity->failures.first_unreported()) {
+    failure->report();
   }
-  if (const detail::CausePtr cause = engine.doom()) {
-    std::rethrow_exception(cause->error);
-  }
+  queue.device->throw_if_lost();
 }
 
 bool Queue::idle() const {
-  QueueState& queue = state_of(*this);
-  const std::uint64_t serial = queue.device->graveyard.serials.next.load();
-  return queue.device->engine.doom() ||
-         (!queue.ring->outstanding(queue.ring->tail()) &&
-          !(queue.eventful.load() && queue.device->engine.unended(queue, serial)));
+  return std::ranges::all_of(state_of(*this).outstanding(), std::mem_fn(&Timepoint::poll));
 }
 
 Graph Queue::record(const std::function<void()>& submissions) const {
@@ -247,8 +236,7 @@ Graph Queue::record(const std::function<void()>& submissions) const {
   refuse_if_recording(queue, "recording");
   Graph graph;
   Access::pointer(graph) = std::make_unique<detail::GraphState>(device_);
-  detail::Recorder recorder(*Access::pointer(graph), queue);
-  queue.ring->hold();
+  detail::Recorder recorder(*Access::pointer(graph), queue.options.ordered);
   queue.recorder = &recorder;
   try {
     submissions();
@@ -259,6 +247,8 @@ Graph Queue::record(const std::function<void()>& submissions) const {
   queue.recorder = nullptr;
   return graph;
 }
+
+bool Queue::recording() const { return state_of(*this).recorder != nullptr; }
 
 const QueueOptions& Queue::options() const { return state_of(*this).options; }
 

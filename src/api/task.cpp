@@ -1,65 +1,119 @@
 #include <fmt/core.h>
 
+#include "graph/graph_state.hpp"
 #include "runtime/access.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/diagnosis.hpp"
+#include "runtime/foreign_streams.hpp"
 
 namespace ringlane {
 
+using detail::DeviceState;
+using detail::Operation;
+using detail::Timeline;
+using detail::Timepoint;
+
+namespace {
+
+/// Throws Error unless the task can be used here.
+Timepoint timepoint_of(const Task& task) {
+  Timepoint point = detail::Access::timepoint(task);
+  detail::refuse_if_recorded(point);
+  if (point.timeline) {
+    point.timeline->device->check_process();
+  }
+  return point;
+}
+
+}  // namespace
+
 void Task::wait(Timeout timeout) const {
-  if (!owner_) {
+  const Timepoint point = timepoint_of(*this);
+  if (!timeline_) {
     return;
   }
-  detail::QueueState& queue = owner_->queue();
-  detail::Engine& engine = queue.device->engine;
-  detail::Backoff backoff(queue.device->shares_cores(), timeout);
-  const detail::Status status =
-      detail::await_status([&] { return owner_->status(number_); }, backoff);
-  if (!status.ended) {
-    engine.time_out(engine.title(*this), timeout);
+  DeviceState& device = *timeline_->device;
+  if (detail::Backoff backoff(device.awaited(), timeout);
+      !detail::await(point, backoff, detail::Until::over_or_failed)) {
+    detail::time_out(device, timeline_->title(value_), timeout);
   }
-  if (status.cause) {
-    engine.report(queue, status.cause);
-    std::rethrow_exception(status.cause->error);
+  if (const detail::FailurePtr failure = point.failure()) {
+    failure->report();
   }
 }
 
-bool Task::done() const { return !owner_ || owner_->status(number_).ended; }
+bool Task::done() const {
+  const Timepoint point = timepoint_of(*this);
+  return point.poll() || point.failure();
+}
 
-bool Task::cancel() const { return !done() && owner_->queue().device->engine.cancel(*this); }
+bool Task::cancel() const {
+  const Timepoint point = timepoint_of(*this);
+  if (point.is_over()) {
+    return false;
+  }
+  const std::exception_ptr error =
+      detail::make_error(ErrorCode::cancelled, timeline_->title(value_) + " was cancelled");
+  if (timeline_->kind == Timeline::Kind::stream) {
+    return detail::stream_of(point).cancel(value_, error);
+  }
+  const auto operation = std::static_pointer_cast<Operation>(timeline_);
+  return operation->queue->cancel(operation, error);
+}
 
 void Task::on_completion(std::function<void(std::exception_ptr)> callback) const {
   if (!callback) {
     detail::refuse_empty("function");
   }
-  auto call = [callback = std::move(callback)](const detail::CausePtr& cause) noexcept {
+  const Timepoint point = timepoint_of(*this);
+  auto call = [point, callback = std::move(callback)]() noexcept {
     try {
-      callback(cause ? cause->error : nullptr);
+      const detail::FailurePtr failure = point.failure();
+      callback(failure ? failure->error : nullptr);
     } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is there to hear of it.
     }
   };
-  if (owner_) {
-    owner_->queue().device->engine.on_completion(*this, std::move(call));
-  } else {
-    call(nullptr);
+  if (!timeline_) {
+    return call();
   }
+  DeviceState& device = *timeline_->device;
+  if (point.is_over()) {
+    return device.post(Priority::normal, std::move(call));  // The device may have closed.
+  }
+  detail::Wakeups wakeups;
+  device.when_over(
+      {&point, 1},
+      [&device, call = std::move(call)](detail::Wakeups&) mutable {
+        device.post(Priority::normal, std::move(call));
+      },
+      wakeups);
 }
 
 void Task::hold_stream(NativeStream stream) const {
-  if (owner_) {
-    detail::DeviceState& device = *owner_->queue().device;
-    detail::require_native_streams(device);
-    device.engine.hold_stream(*this, stream);
+  if (const Timepoint point = timepoint_of(*this); timeline_) {
+    detail::require_native_streams(*timeline_->device);
+    detail::hold_stream(point, stream);
   }
 }
 
 TaskTimes Task::times() const {
-  if (!owner_ || !owner_->queue().options.timestamps) {
+  const Timepoint point = timepoint_of(*this);
+  const auto* operation = timeline_ && timeline_->kind == Timeline::Kind::operation
+                              ? static_cast<const Operation*>(timeline_.get())
+                              : nullptr;
+  if (!timeline_ ||
+      !(operation != nullptr ? operation->is_traced : detail::stream_of(point).options.timed)) {
     throw Error(ErrorCode::invalid_argument,
                 "the task has no times; make its queue with QueueOptions::timestamps");
   }
   wait();
-  detail::DeviceState& device = *owner_->queue().device;
-  if (const std::optional<TaskTimes> times = device.engine.times(*this)) {
+  DeviceState& device = *timeline_->device;
+  if (const Timepoint& place = point.resolved(); place.timeline->kind == Timeline::Kind::stream) {
+    detail::stream_of(place).collect_times();
+  } else {
+    device.collect_times();
+  }
+  if (const std::optional<TaskTimes> times = device.trace.find(detail::key_of(point))) {
     return *times;
   }
   throw Error(ErrorCode::invalid_argument,

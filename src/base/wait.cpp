@@ -1,5 +1,6 @@
 #include "base/wait.hpp"
 
+#include <fmt/core.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <thread>
 
 namespace ringlane::detail {
 namespace {
@@ -15,16 +17,30 @@ namespace {
 constexpr std::int64_t kSecondNs = 1'000'000'000;
 constexpr std::uint64_t kNobody = std::numeric_limits<std::uint64_t>::max();
 
-/// Where those who wait for the words that hash here sleep.
-struct alignas(64) Bench {
+/// The threads that sleep on the words whose addresses hash here.
+struct alignas(64) WaitBucket {
   std::atomic<std::uint64_t> least_awaited{kNobody};
   Doorbell bell;
 };
 
-Bench& bench_of(const void* word) {
-  constexpr std::size_t kBenches = 251;
-  static constinit std::array<Bench, kBenches> benches{};
-  return benches[reinterpret_cast<std::uintptr_t>(word) / sizeof(std::uint64_t) % kBenches];
+WaitBucket& bucket_of(const void* word) {
+  constexpr std::size_t kBuckets = 251;
+  static constinit std::array<WaitBucket, kBuckets> buckets{};
+  return buckets[reinterpret_cast<std::uintptr_t>(word) / sizeof(std::uint64_t) % kBuckets];
+}
+
+void sleep_on(const std::uint64_t* word, std::uint64_t value, std::int64_t timeout_ns) {
+  WaitBucket& bucket = bucket_of(word);
+  const std::uint32_t ticket = bucket.bell.ticket();
+  if (word != nullptr) {
+    std::uint64_t awaited = bucket.least_awaited.load();
+    while (value < awaited && !bucket.least_awaited.compare_exchange_weak(awaited, value)) {
+    }
+    if (value != 0 && __atomic_load_n(word, __ATOMIC_SEQ_CST) >= value) {
+      return;
+    }
+  }
+  bucket.bell.sleep(ticket, timeout_ns);
 }
 
 }  // namespace
@@ -37,6 +53,19 @@ std::int64_t now_ns() {
 
 std::int64_t deadline_ns(std::int64_t start_ns, Timeout timeout) {
   return timeout.count() >= kNever - start_ns ? kNever : start_ns + timeout.count();
+}
+
+std::string format_duration(Timeout timeout) {
+  const double milliseconds = std::chrono::duration<double, std::milli>(timeout).count();
+  constexpr double kPerSecond = 1000;
+  return milliseconds < kPerSecond ? fmt::format("{:g} ms", milliseconds)
+                                   : fmt::format("{:g} s", milliseconds / kPerSecond);
+}
+
+std::uint32_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                         : std::thread::hardware_concurrency();
 }
 
 void Doorbell::sleep(std::uint32_t ticket, std::int64_t timeout_ns) {
@@ -55,54 +84,50 @@ void Doorbell::ring(int threads) {
   }
 }
 
-void announce(const void* word, std::uint64_t value) {
-  Bench& bench = bench_of(word);
+void notify(const void* word, std::uint64_t value) {
+  WaitBucket& bucket = bucket_of(word);
   // Relaxed: a sleeper that this misses wakes by itself soon.
-  const std::uint64_t awaited = bench.least_awaited.load(std::memory_order_relaxed);
+  const std::uint64_t awaited = bucket.least_awaited.load(std::memory_order_relaxed);
   if (awaited != kNobody && value >= awaited) {
-    bench.least_awaited.store(kNobody);
-    bench.bell.ring();
+    bucket.least_awaited.store(kNobody);
+    bucket.bell.ring();
   }
 }
 
-std::int64_t Backoff::nap_ns(bool shares_cores, std::int64_t waited_ns) {
-  // A thread that keeps a worker from its core spins about as long as sleeping would cost. One that
-  // waits for a GPU spins until a late wake-up would add only a few per cent.
-  const std::int64_t spin_ns = shares_cores ? 50'000 : 2'000'000;
+std::int64_t Backoff::sleep_ns(Awaited awaited, std::int64_t waited_ns) {
+  // A wait for a thread spins about as long as sleeping would cost. A wait for a device spins until
+  // waking late would add only about one per cent.
+  const bool for_thread = awaited == Awaited::thread;
+  const std::int64_t spin_ns = for_thread ? 50'000 : 10'000'000;
+  const std::int64_t share = for_thread ? 4 : 256;
   constexpr std::int64_t kShortestNs = 20'000;
   constexpr std::int64_t kLongestNs = 1'000'000;
-  const std::int64_t share = shares_cores ? 4 : 64;
   return waited_ns < spin_ns ? 0 : std::clamp(waited_ns / share, kShortestNs, kLongestNs);
 }
 
-bool Backoff::pause_longer(const std::uint64_t* word, std::uint64_t value) {
+bool Backoff::tick(const std::uint64_t* word, std::uint64_t value) {
   const std::int64_t now = now_ns();
   start_ns_ = start_ns_ == 0 ? now : start_ns_;
-  const std::int64_t waited_ns = now - start_ns_;
-  if (waited_ns >= timeout_.count()) {
+  waited_ns_ = now - start_ns_;
+  if (waited_ns_ >= timeout_.count()) {
     return false;
   }
-  const std::int64_t nap = nap_ns(shares_cores_, waited_ns);
-  if (nap == 0) {
-    constexpr std::int64_t kPoliteAfterNs = 20'000;
-    if (waited_ns > (shares_cores_ ? 0 : kPoliteAfterNs)) {
-      sched_yield();
-    }
-    return true;
+  if (const std::int64_t sleep = sleep_ns(awaited_, waited_ns_); sleep != 0) {
+    sleep_on(word, value, std::min(sleep, timeout_.count() - waited_ns_));
+    --polls_;  // So the next pause is a tick too.
+  } else if (constexpr std::int64_t kYieldAfterNs = 50'000;
+             awaited_ == Awaited::thread || waited_ns_ > kYieldAfterNs) {
+    sched_yield();
   }
-  sleeping_ = true;
-  Bench& bench = bench_of(word);
-  const std::uint32_t ticket = bench.bell.ticket();
-  if (word != nullptr) {
-    std::uint64_t awaited = bench.least_awaited.load();
-    while (value < awaited && !bench.least_awaited.compare_exchange_weak(awaited, value)) {
-    }
-    if (value != 0 && __atomic_load_n(word, __ATOMIC_SEQ_CST) >= value) {
-      return true;
-    }
-  }
-  bench.bell.sleep(ticket, std::min(nap, timeout_.count() - waited_ns));
+  ticked_at_ = polls_;
   return true;
+}
+
+void SpinLock::lock_contended() {
+  Backoff backoff(Awaited::thread);
+  while (held_.load(std::memory_order_relaxed) || !try_lock()) {
+    backoff.pause();
+  }
 }
 
 }  // namespace ringlane::detail

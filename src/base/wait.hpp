@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 #include <limits>
-#include <mutex>
 #include <ringlane/time.hpp>
+#include <string>
 
 namespace ringlane::detail {
 
@@ -16,6 +16,12 @@ std::int64_t now_ns();
 
 /// When `timeout` runs out, counted from `start_ns`, or kNever.
 std::int64_t deadline_ns(std::int64_t start_ns, Timeout timeout);
+
+/// "250 ms", "2 s".
+std::string format_duration(Timeout timeout);
+
+/// How many cores the process may run on.
+std::uint32_t usable_cores();
 
 inline void relax() {
 #if defined(__x86_64__)
@@ -39,59 +45,75 @@ class Doorbell {
   std::atomic<std::uint32_t> sleepers_{0};
 };
 
-/// Wakes those who doze until `word` reaches `value` or less. Never reads the word.
-void announce(const void* word, std::uint64_t value = std::numeric_limits<std::uint64_t>::max());
+/// Wakes the threads that sleep in Backoff::pause until `word` reaches `value` or less. Never reads
+/// the word.
+void notify(const void* word, std::uint64_t value = std::numeric_limits<std::uint64_t>::max());
 
-/// Paces one wait. GPUs and other processes announce nothing, so every sleep is short.
+/// What a wait is for, which decides how long it spins.
+enum class Awaited : std::uint8_t {
+  thread,  ///< Another host thread, which may need this core.
+  device,  ///< Hardware, which needs no core and notifies nobody.
+};
+
+/// Paces one wait. Every sleep is short, since devices and other processes do not call notify().
 class Backoff {
  public:
-  /// `shares_cores`: what is awaited needs a host core itself.
-  explicit Backoff(bool shares_cores, Timeout timeout = kForever)
-      : shares_cores_(shares_cores), timeout_(timeout) {}
+  Backoff(Awaited awaited, Timeout timeout = kForever) : awaited_(awaited), timeout_(timeout) {}
 
-  /// Passes a little time, or less if `word` is announced to have reached `value`. Returns false
+  /// Passes a little time, or less if notify() says that `word` has reached `value`. Returns false
   /// once the timeout has run out.
   bool pause(const std::uint64_t* word = nullptr, std::uint64_t value = 0) {
-    // Reading the clock takes as long as several polls.
-    if (++polls_ % kPollsPerReading != 0 && !sleeping_) {
+    if (++polls_ % kPollsPerTick != 0) {
       relax();
       return true;
     }
-    return pause_longer(word, value);
+    return tick(word, value);
   }
+
+  /// Makes the next pause a tick, unless the wait has been long. For a word that polling moves.
+  void hurry() {
+    constexpr std::int64_t kLongNs = 200'000;
+    polls_ |= waited_ns_ < kLongNs ? kPollsPerTick - 1 : 0;
+  }
+
+  /// True about once a microsecond, and after each sleep: the time for dearer checks.
+  [[nodiscard]] bool has_ticked() const { return ticked_at_ == polls_; }
+
+  /// As of the last tick.
+  [[nodiscard]] std::int64_t waited_ns() const { return waited_ns_; }
 
   /// How long to sleep after `waited_ns` without news; 0 to spin.
-  static std::int64_t nap_ns(bool shares_cores, std::int64_t waited_ns);
+  static std::int64_t sleep_ns(Awaited awaited, std::int64_t waited_ns);
 
  private:
-  static constexpr unsigned kPollsPerReading = 32;
+  /// Reading the clock takes as long as several polls.
+  static constexpr unsigned kPollsPerTick = 32;
 
-  bool pause_longer(const std::uint64_t* word, std::uint64_t value);
+  bool tick(const std::uint64_t* word, std::uint64_t value);
 
-  bool shares_cores_;
-  bool sleeping_ = false;
+  Awaited awaited_;
   unsigned polls_ = 0;
+  unsigned ticked_at_ = 0;
   Timeout timeout_;
   std::int64_t start_ns_ = 0;
+  std::int64_t waited_ns_ = 0;
 };
 
-/// For short critical sections that a polling thread enters often: it spins before it sleeps.
-class SpinningMutex {
+/// A lock that is seldom contended. Taking it costs one atomic instruction, and releasing it none.
+class SpinLock {
  public:
+  [[nodiscard]] bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
   void lock() {
-    constexpr int kTries = 200;
-    for (int attempt = 0; attempt < kTries; ++attempt) {
-      if (mutex_.try_lock()) {
-        return;
-      }
-      relax();
+    if (!try_lock()) [[unlikely]] {
+      lock_contended();
     }
-    mutex_.lock();
   }
-  void unlock() { mutex_.unlock(); }
+  void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
-  std::mutex mutex_;
+  void lock_contended();
+
+  std::atomic<bool> held_{false};
 };
 
 }  // namespace ringlane::detail

@@ -282,18 +282,6 @@ PtxSource find_ptx(const DriverImage& image, std::uint32_t architecture) {
   }
 }
 
-std::vector<EmbeddedPtx> embedded_ptx(const void* fatbin) {
-  std::vector<EmbeddedPtx> texts;
-  for (const FatbinEntry& entry : entries_of(find_driver_image(fatbin).bytes)) {
-    if (entry.kind == EntryStart::kPtx) {
-      const std::string_view padded = entry.payload.bytes;
-      const bool is_plain = entry.fields().compressed_bytes == 0;
-      texts.push_back({entry.architecture(), padded.substr(0, is_plain ? padded.find('\0') : 0)});
-    }
-  }
-  return texts;
-}
-
 bool looks_like_fatbin(std::string_view bytes) { return bytes.starts_with(kFatbinMagic); }
 
 void check_fatbin(std::string_view bytes) { entries_of(bytes); }

@@ -12,8 +12,8 @@
 
 namespace ringlane::detail {
 
-/// A multiprocessor's 65,536 registers, shared among a worker's 1,024 threads.
-inline constexpr std::uint32_t kMaxResidentRegisters = 64;
+/// A multiprocessor's 65,536 registers, shared among the 512 threads of the smaller worker.
+inline constexpr std::uint32_t kMaxResidentRegisters = 128;
 
 /// All that PTX and its symbols say about each kernel, in the order of Module::entries(), but for
 /// the path. Registers and spills are unknown until the PTX is assembled.

@@ -1,35 +1,37 @@
+// The pass that puts a graph's nodes in order.
 #pragma once
 
+#include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "graph/graph_state.hpp"
+#include "base/integers.hpp"
 
 namespace ringlane::detail {
 
-/// A graph's edges, by node, with a source before all that have no predecessor and a sink after all
-/// that have no successor.
+struct Edge {
+  u32 from;
+  u32 to;
+};
+
+/// A graph's edges, by node. It takes time linear in their number.
 class GraphShape {
  public:
-  /// Throws Error, with the names of its nodes, for a cycle.
-  explicit GraphShape(const GraphState& graph);
+  /// Throws Error for a cycle, with what `name_of` gives for its nodes.
+  GraphShape(u32 nodes, std::span<const Edge> edges,
+             const std::function<std::string(u32)>& name_of);
 
-  [[nodiscard]] u32 source() const { return nodes_; }
-  [[nodiscard]] u32 sink() const { return nodes_ + 1; }
-  [[nodiscard]] u32 indegree(u32 node) const { return indegrees_[node]; }
-  [[nodiscard]] std::span<const u32> successors(u32 node) const {
-    return std::span(targets_).subspan(offsets_[node], offsets_[node + 1] - offsets_[node]);
+  [[nodiscard]] u32 size() const { return order_.size(); }
+  [[nodiscard]] std::span<const u32> predecessors(u32 node) const {
+    return std::span(sources_).subspan(offsets_[node], offsets_[node + 1] - offsets_[node]);
   }
   /// Every node comes after its predecessors.
   [[nodiscard]] const std::vector<u32>& order() const { return order_; }
 
  private:
-  [[noreturn]] void refuse_cycle(const GraphState& graph, const std::vector<u32>& unmet) const;
-
-  u32 nodes_;
-  std::vector<u32> indegrees_;
   std::vector<u32> offsets_;
-  std::vector<u32> targets_;
+  std::vector<u32> sources_;
   std::vector<u32> order_;
 };
 

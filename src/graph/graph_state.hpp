@@ -1,29 +1,20 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
-#include "runtime/record.hpp"
+#include "graph/executable.hpp"
+#include "runtime/operation.hpp"
 
 namespace ringlane::detail {
-
-struct Edge {
-  u32 from;
-  u32 to;
-};
 
 /// What stands behind a Graph.
 class GraphState {
  public:
   explicit GraphState(std::shared_ptr<DeviceOwner> device) : owner_(std::move(device)) {}
-  GraphState(const GraphState&) = delete;
-  GraphState& operator=(const GraphState&) = delete;
-  ~GraphState();
 
   [[nodiscard]] DeviceState& device() const;
-  [[nodiscard]] const std::vector<WorkPtr>& nodes() const { return *nodes_; }
-  /// For an image, which may change them once this has. Copying them takes a locked instruction
-  /// each, so that is put off until then.
-  [[nodiscard]] std::shared_ptr<std::vector<WorkPtr>> lend_nodes();
+  [[nodiscard]] const std::vector<WorkPtr>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<Edge>& edges() const { return edges_; }
   /// The name that it was given, or its work's with its number.
   [[nodiscard]] std::string name_of(u32 node) const;
@@ -39,35 +30,38 @@ class GraphState {
   [[nodiscard]] const KernelWork& kernel(Node node) const;
   void replace(Node node, KernelWork work);
 
-  /// Submits one run, first building or patching the image. Throws Error for a cycle.
-  Task run(QueueState& queue, const Repeat& repeat, Submission&& submission);
+  /// Gives the operation the work of one run, compiling the graph if need be, and submits it.
+  /// Throws Error for a cycle.
+  Timepoint run(const OperationPtr& operation, const Repeat& repeat);
 
   /// For Graph::node.
-  std::shared_ptr<Completion> recording;
+  std::shared_ptr<Timeline> recording;
   std::unordered_map<u32, u32> main_nodes;  ///< By the last node of a submission that made several.
 
  private:
   void check(Node node) const;
-  std::vector<WorkPtr>& own_nodes();
-  void reconsider_routes();
+  void count_resources(const Work& work, int change);
 
   std::shared_ptr<DeviceOwner> owner_;
-  std::shared_ptr<std::vector<WorkPtr>> nodes_ = std::make_shared<std::vector<WorkPtr>>();
-  bool nodes_lent_ = false;
+  std::vector<WorkPtr> nodes_;
   std::vector<Edge> edges_;
   std::unordered_map<u32, std::string> names_;
+  std::map<const Resource*, std::int64_t> resources_;  // How often the nodes use each.
 
-  std::shared_ptr<GraphImage> image_;  // Null if it has to be built.
-  std::vector<u32> changed_;           // Since the last run.
-  u64 image_runs_ = 0;
-  u64 all_runs_ = 0;
-  std::deque<Task> runs_;  // From the first that may not have ended.
+  std::shared_ptr<Executable> executable_;  // Null if it has to be compiled.
+  std::vector<u32> changed_;                // Since the last run.
+  std::deque<Timepoint> runs_;              // From the first that may not be over.
 };
+
+[[noreturn]] void refuse_graph(const std::string& why);
+
+/// Throws Error for a task that was only recorded.
+void refuse_if_recorded(const Timepoint& task);
 
 /// Turns submissions into a graph's nodes, for Queue::record.
 class Recorder {
  public:
-  Recorder(GraphState& graph, const QueueState& queue);
+  Recorder(GraphState& graph, bool ordered);
 
   Task add(Submission&& submission);
   /// Adds all of another graph's nodes as one submission.

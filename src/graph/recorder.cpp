@@ -11,31 +11,32 @@ namespace {
 }
 
 /// What the Tasks of a recording point to. Their numbers are nodes.
-class Recorded final : public Completion {
+class Recording final : public Timeline {
  public:
-  [[nodiscard]] Status status(u64 /*number*/) const override { misuse(); }
-  [[nodiscard]] QueueState& queue() override { misuse(); }
-
- private:
-  [[noreturn]] static void misuse() {
-    refuse_recording(
-        "this task was only recorded, and never runs; submit the graph, and use that task");
-  }
+  Recording() : Timeline(Kind::recording, nullptr, nullptr) {}
+  [[nodiscard]] std::string title(u64 /*value*/) const override { return "a recorded task"; }
 };
 
 }  // namespace
 
-Recorder::Recorder(GraphState& graph, const QueueState& queue)
-    : graph_(graph), ordered_(queue.options.ordered) {
-  graph.recording = std::make_shared<Recorded>();
+void refuse_if_recorded(const Timepoint& task) {
+  if (task.timeline && task.timeline->kind == Timeline::Kind::recording) [[unlikely]] {
+    refuse_recording(
+        "this task was only recorded, and never runs; submit the graph, and use that task");
+  }
+}
+
+Recorder::Recorder(GraphState& graph, bool ordered) : graph_(graph), ordered_(ordered) {
+  graph.recording = std::make_shared<Recording>();
 }
 
 void Recorder::check(const Submission& submission) const {
   if (submission.wait_timeout != kForever) {
     refuse_recording("a graph's waits have no timeout; give one to the wait for its run");
   }
-  for (const Task& task : submission.after) {
-    if (Access::owner(task) != graph_.recording) {
+  for (const Dependency& dependency : submission.after) {
+    if (dependency.point.timeline != graph_.recording) {
+      const Task task = Access::task(dependency.point);
       if (!task.done()) {
         refuse_recording(
             "a recorded task can follow only other recorded ones; let the graph's run follow this");
@@ -89,19 +90,18 @@ Task Recorder::surround(Node entry, Node exit, const Submission& submission) {
     const Node node = graph_.add(*wait);
     graph_.add_edge(node, std::exchange(entry, node));
   }
-  for (const Alter& update : submission.updates) {
+  for (const SignalUpdate& update : submission.updates) {
     const Node node = graph_.add(update);
     graph_.add_edge(std::exchange(exit, node), node);
   }
 
-  // Each edge once: a second one would keep a chain from running as one strand.
   std::set<u32> predecessors;
-  for (const Task& task : submission.after) {
-    if (Access::owner(task) == graph_.recording) {
-      predecessors.insert(Access::number(task));
+  for (const Dependency& dependency : submission.after) {
+    if (dependency.point.timeline == graph_.recording) {
+      predecessors.insert(dependency.point.value);
     }
   }
-  for (const auto& [region, writes] : submission.touches) {
+  for (const auto& [region, writes] : submission.accesses) {
     dataflow_[region.buffer].access(
         region.offset, region.offset + region.size, writes, exit.index,
         [&](u32 earlier) { predecessors.insert(earlier); }, [](u32 /*node*/) { return false; });
@@ -116,7 +116,7 @@ Task Recorder::surround(Node entry, Node exit, const Submission& submission) {
   if (exit.index != main.index) {
     graph_.main_nodes[exit.index] = main.index;
   }
-  return Access::task(graph_.recording, exit.index);
+  return Access::task({graph_.recording, exit.index});
 }
 
 Task Recorder::so_far() {
@@ -126,7 +126,7 @@ Task Recorder::so_far() {
       graph_.add_edge(end, barrier);
     }
   }
-  return Access::task(graph_.recording, ends_.front().index);
+  return Access::task({graph_.recording, ends_.front().index});
 }
 
 }  // namespace ringlane::detail

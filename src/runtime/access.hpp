@@ -10,7 +10,7 @@ namespace ringlane::detail {
 /// What users' handles share. Tasks do not: when the last handle goes, the device closes.
 class DeviceOwner {
  public:
-  explicit DeviceOwner(std::shared_ptr<DeviceState> device) : state(std::move(device)) {}
+  explicit DeviceOwner(std::shared_ptr<DeviceState> device);
   DeviceOwner(const DeviceOwner&) = delete;
   DeviceOwner& operator=(const DeviceOwner&) = delete;
   ~DeviceOwner();
@@ -28,6 +28,17 @@ std::shared_ptr<T> hand_out(std::shared_ptr<const void> owner, std::shared_ptr<T
 }
 
 [[noreturn]] void refuse_empty(const char* type);
+
+/// Calls `body`, and turns std::bad_alloc into Error.
+template <class Body>
+auto with_memory(const char* deed, Body body) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorCode::out_of_memory,
+                std::string("the host has too little memory to ") + deed + "; free some");
+  }
+}
 
 struct Access {
   template <class Handle>
@@ -63,14 +74,13 @@ struct Access {
     return *static_cast<const T*>(argument.object_);
   }
 
-  static Task task(std::shared_ptr<Completion> owner, u64 number) {
+  static Task task(Timepoint point) {
     Task task;
-    task.owner_ = std::move(owner);
-    task.number_ = number;
+    task.timeline_ = std::move(point.timeline);
+    task.value_ = point.value;
     return task;
   }
-  static const std::shared_ptr<Completion>& owner(const Task& task) { return task.owner_; }
-  static u64 number(const Task& task) { return task.number_; }
+  static Timepoint timepoint(const Task& task) { return {task.timeline_, task.value_}; }
 
   static Queue queue(std::shared_ptr<DeviceOwner> device, std::shared_ptr<QueueState> state) {
     Queue queue;

@@ -8,6 +8,7 @@
 
 #include "runtime/access.hpp"
 #include "runtime/device_state.hpp"
+#include "runtime/transfer.hpp"
 
 namespace ringlane::detail {
 namespace {
@@ -76,8 +77,8 @@ class Binder {
     require(signal.device(), &Capabilities::device_side_waits, "device_side_waits",
             "give a kernel a Signal; use TaskOptions::waits and updates");
     bind_reference("SignalRef", signal.device_block.as<abi::SignalPort>());
-    bound.keeps.push_back(signal.shared_from_this());
-    bound.uses_signals = true;
+    bound.resources.push_back(signal.shared_from_this());
+    bound.add_extras().signals.push_back(signal.shared_from_this());
   }
 
   void bind_queue(BoundArguments& bound) const {
@@ -85,11 +86,35 @@ class Binder {
     require_here(*queue.device);
     require_enqueue();
     constexpr std::size_t kMaxQueues = 8;
-    if (bound.children.size() == kMaxQueues) {
+    std::vector<abi::ChildRing*>& children = bound.add_extras().children;
+    if (children.size() == kMaxQueues) {
       refuse(fmt::format("a kernel can be given at most {} queues", kMaxQueues));
     }
-    bound.children.push_back(queue.device->engine.child_lane(queue));
-    bind_reference("QueueRef", bound.children.back()->ring());
+    const std::shared_ptr<ChildRing> ring = queue.child_ring();
+    bind_reference("QueueRef", ring->ring());
+    bound.resources.push_back(ring);
+    if (std::ranges::count(children, ring->ring()) == 0) {
+      children.push_back(ring->ring());
+    }
+  }
+
+  void bind_indirect(BoundArguments& bound) const {
+    Region region = Access::region(Access::object<Buffer>(argument_));
+    const std::size_t size = parameter_.size_bytes;
+    if ((size != sizeof(u32) && size != sizeof(u64)) || parameter_.kind == Wanted::local ||
+        (parameter_.kind == Wanted::pointer && kernel_.loaded->validator != nullptr)) {
+      refuse("only a value of 4 or 8 bytes can be read from memory; pass it directly");
+    }
+    check_word(kernel_.program->device(), region, size,
+               fmt::format("argument {} of kernel '{}'", index_ + 1, kernel_.info().name));
+    auto& indirect = bound.add_extras().indirect;
+    if (indirect.size() == Indirection::kMaxArguments) {
+      refuse(fmt::format("at most {} arguments can be read from memory; pass a pointer to the rest",
+                         Indirection::kMaxArguments));
+    }
+    region.size = size;
+    bound.resources.push_back(region.buffer);
+    indirect.emplace_back(std::move(region), parameter_.offset_bytes);
   }
 
   void bind_kernel(BoundArguments& bound) const {
@@ -97,16 +122,15 @@ class Binder {
     const DeviceState& device = kernel_.program->device();
     const KernelState& child =
         Access::state(Access::object<Kernel>(argument_), "Kernel").on(device);
-    const std::optional<ResidentEntry>& resident = child.loaded->resident;
-    if (!resident) {
+    if (const auto obstacle = device.backend->prepare(*child.loaded, {.path = Path::resident})) {
       refuse(fmt::format("a running kernel can submit only resident ones, and '{}' is not: {}",
-                         child.info().name, child.info().reason));
+                         child.info().name, *obstacle));
     }
-    bind_reference("KernelRef", abi::KernelPort{resident->entry, resident->ragged_entry,
-                                                static_cast<abi::u16>(child.info().max_block),
-                                                static_cast<abi::u16>(child.argument_bytes),
-                                                resident->shared_bytes, device.shape.shared_bytes});
-    bound.keeps.push_back(child.share());
+    abi::KernelPort port = device.backend->child_port(*child.loaded);
+    port.max_block = std::min<u32>(port.max_block, child.info().max_block);
+    port.argument_bytes = child.argument_bytes;
+    bind_reference("KernelRef", port);
+    bound.resources.push_back(child.program->shared_from_this());
   }
 
  private:
@@ -285,7 +309,7 @@ class Binder {
                           info.parameters.size(), list, given));
 }
 
-/// See LoadedKernel::vetter.
+/// See LoadedKernel::validator.
 void append_extents(Arguments arguments, BoundArguments& bound) {
   for (const Argument& argument : arguments) {
     const Given given = Access::kind(argument);
@@ -299,15 +323,24 @@ void append_extents(Arguments arguments, BoundArguments& bound) {
 
 }  // namespace
 
-bool bind_and_mark(const KernelState& kernel, Arguments arguments, u64 queue_bit, u8* bytes) {
+bool bind_plain(const KernelState& kernel, Arguments arguments, PlainArguments& bound) {
   if (arguments.size() != kernel.info().parameters.size()) {
     refuse_count(kernel.info(), arguments.size());
   }
+  if (kernel.argument_bytes > kMaxArgumentBytes || kernel.loaded->validator != nullptr) {
+    return false;
+  }
+  // Padding is zero, so that equal arguments have equal bytes. A fixed size is cleared sooner.
+  bound.size = kernel.argument_bytes;
+  std::memset(bound.storage.data(), 0, abi::kPayloadBytes);
+  if (bound.size > abi::kPayloadBytes) {
+    std::memset(bound.storage.data(), 0, bound.size);
+  }
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const Binder binder(kernel, arguments, index, bytes);
+    const Binder binder(kernel, arguments, index, reinterpret_cast<u8*>(bound.storage.data()));
     if (Access::kind(arguments[index]) == Given::buffer) {
       if (const BufferState* buffer = binder.bind_buffer()) {
-        buffer->mark(queue_bit);
+        bound.buffers.push_back(buffer);
       }
     } else if (!binder.bind_value()) {
       return false;
@@ -316,8 +349,8 @@ bool bind_and_mark(const KernelState& kernel, Arguments arguments, u64 queue_bit
   return true;
 }
 
-void bind_and_keep(const KernelState& kernel, Arguments arguments, BoundArguments& bound,
-                   std::vector<Touch>& touches) {
+void bind(const KernelState& kernel, Arguments arguments, BoundArguments& bound,
+          std::vector<BufferAccess>& accesses) {
   if (arguments.size() != kernel.info().parameters.size()) {
     refuse_count(kernel.info(), arguments.size());
   }
@@ -337,19 +370,21 @@ void bind_and_keep(const KernelState& kernel, Arguments arguments, BoundArgument
       binder.bind_queue(bound);
     } else if (given == Given::kernel) {
       binder.bind_kernel(bound);
+    } else if (given == Given::indirect) {
+      binder.bind_indirect(bound);
     } else if (const BufferState* buffer = binder.bind_value() ? nullptr : binder.bind_buffer()) {
       if (given != Given::buffer) {
-        touches.push_back({Access::region(Access::object<Buffer>(arguments[index])),
-                           given == Given::written_buffer});
+        accesses.push_back({Access::region(Access::object<Buffer>(arguments[index])),
+                            given == Given::written_buffer});
       }
-      if (bound.keeps.empty() || bound.keeps.back().get() != buffer) {
-        bound.keeps.push_back(buffer->shared_from_this());
+      if (bound.resources.empty() || bound.resources.back().get() != buffer) {
+        bound.resources.push_back(buffer->shared_from_this());
       }
     }
   }
-  if (const Vetter* vetter = kernel.loaded->vetter) {
+  if (const Validator* validator = kernel.loaded->validator) {
     append_extents(arguments, bound);
-    vetter->vet(std::span(bound.bytes.data(), bound.bytes.size()));
+    validator->validate(std::span(bound.bytes.data(), bound.bytes.size()));
   }
 }
 

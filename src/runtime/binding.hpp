@@ -1,17 +1,24 @@
-// Turns a list of arguments into a kernel's bytes. What cannot be converted without loss is refused
-// with Error, by the parameter's name.
+// Checks a kernel's arguments against its parameters, and lays them out. Both functions throw
+// Error.
 #pragma once
 
 #include "runtime/work.hpp"
 
 namespace ringlane::detail {
 
-/// For the fast path: marks the buffers for a queue, and takes no reference. Returns false if an
-/// argument needs more than that.
-bool bind_and_mark(const KernelState& kernel, Arguments arguments, u64 queue_bit, u8* bytes);
+/// Numbers, pointers, structs and unmarked buffers, on the stack.
+struct PlainArguments {
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {storage.data(), size}; }
 
-/// `bound` starts empty.
-void bind_and_keep(const KernelState& kernel, Arguments arguments, BoundArguments& bound,
-                   std::vector<Touch>& touches);
+  alignas(16) std::array<std::byte, kMaxArgumentBytes> storage;
+  std::size_t size;
+  boost::container::small_vector<const BufferState*, 16> buffers;
+};
+
+/// Takes no reference and no lock. Returns false if the arguments are not plain.
+bool bind_plain(const KernelState& kernel, Arguments arguments, PlainArguments& bound);
+
+void bind(const KernelState& kernel, Arguments arguments, BoundArguments& bound,
+          std::vector<BufferAccess>& accesses);
 
 }  // namespace ringlane::detail

@@ -12,16 +12,9 @@ Block::~Block() {
   }
 }
 
-BlockPool::BlockPool(Backend& backend, Memory memory) : backend_(backend), memory_(memory) {
-  // The CPU's own allocator is quick, and sanitizers see through it. Where kernels take objects
-  // rather than addresses, parts of one object are dearer than whole ones.
-  const Capabilities& can = backend.info().capabilities;
-  has_chunks_ = !can.host_memory && (can.shared_addresses || memory == Memory::host);
-}
-
 BlockPool::~BlockPool() {
   for (std::byte* chunk : chunks_) {
-    backend_.release(chunk, kChunkBytes, memory_);
+    allocator_.release(chunk, kChunkBytes, memory_);
   }
 }
 
@@ -38,7 +31,7 @@ Block BlockPool::allocate(std::size_t size_bytes) {
   block.pool_ = this;
   block.size_bytes_ = size_bytes;
   if (!pools(size_bytes)) {
-    block.address_ = backend_.allocate(size_bytes, memory_);
+    block.address_ = allocator_.allocate(size_bytes, memory_);
     return block;
   }
   const unsigned size_class = class_of(size_bytes);
@@ -54,12 +47,7 @@ Block BlockPool::allocate(std::size_t size_bytes) {
 
 Block BlockPool::allocate_zeroed(std::size_t size_bytes) {
   Block block = allocate(size_bytes);
-  if (memory_ == Memory::host) {
-    std::memset(block.address_, 0, size_bytes);
-  } else {
-    constexpr std::array kZero{std::byte{0}};
-    backend_.fill(block.address_, size_bytes, kZero);
-  }
+  std::memset(block.address_, 0, size_bytes);
   return block;
 }
 
@@ -68,7 +56,7 @@ void* BlockPool::carve(std::size_t size_bytes) {
   const std::size_t alignment = std::min(size_bytes, kAlignment);
   std::size_t offset = (used_bytes_ + alignment - 1) / alignment * alignment;
   if (offset + size_bytes > kChunkBytes) {
-    chunks_.push_back(static_cast<std::byte*>(backend_.allocate(kChunkBytes, memory_)));
+    chunks_.push_back(static_cast<std::byte*>(allocator_.allocate(kChunkBytes, memory_)));
     offset = 0;
   }
   used_bytes_ = offset + size_bytes;
@@ -77,7 +65,7 @@ void* BlockPool::carve(std::size_t size_bytes) {
 
 void BlockPool::release(void* address, std::size_t size_bytes) noexcept {
   if (!pools(size_bytes)) {
-    backend_.release(address, size_bytes, memory_);
+    allocator_.release(address, size_bytes, memory_);
     return;
   }
   const std::scoped_lock lock(mutex_);

@@ -3,12 +3,21 @@
 #include <array>
 #include <cstddef>
 #include <mutex>
+#include <ringlane/buffer.hpp>
 #include <utility>
 #include <vector>
 
-#include "runtime/backend.hpp"
-
 namespace ringlane::detail {
+
+class Allocator {
+ public:
+  /// Aligned to 256 bytes. Host memory has the same address for the host and for kernels.
+  virtual void* allocate(std::size_t size_bytes, Memory memory) = 0;
+  virtual void release(void* address, std::size_t size_bytes, Memory memory) noexcept = 0;
+
+ protected:
+  ~Allocator() = default;
+};
 
 class BlockPool;
 
@@ -43,16 +52,17 @@ class Block {
 /// and cannot free while a kernel runs. Thread-safe.
 class BlockPool {
  public:
-  BlockPool(Backend& backend, Memory memory);
+  /// Without `has_chunks`, every block is an allocation of its own.
+  BlockPool(Allocator& allocator, Memory memory, bool has_chunks = true)
+      : allocator_(allocator), memory_(memory), has_chunks_(has_chunks) {}
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
   ~BlockPool();
 
   /// Aligned to 256 bytes if it is that large, and otherwise to 64.
   Block allocate(std::size_t size_bytes);
+  /// Only of host memory.
   Block allocate_zeroed(std::size_t size_bytes);
-  /// Whether a block of this size comes from a chunk.
-  [[nodiscard]] bool pools(std::size_t size_bytes) const;
 
  private:
   friend class Block;
@@ -61,11 +71,12 @@ class BlockPool {
   static constexpr unsigned kLargestLog2 = 20;
   static constexpr std::size_t kChunkBytes = std::size_t{4} << kLargestLog2;
 
+  [[nodiscard]] bool pools(std::size_t size_bytes) const;
   static unsigned class_of(std::size_t size_bytes);
   void* carve(std::size_t size_bytes);
   void release(void* address, std::size_t size_bytes) noexcept;
 
-  Backend& backend_;
+  Allocator& allocator_;
   Memory memory_;
   bool has_chunks_;
   std::mutex mutex_;

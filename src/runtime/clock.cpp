@@ -33,7 +33,7 @@ constexpr std::uint64_t kLatestDeviceNs = std::uint64_t{1} << 62;
 
 std::int64_t to_ns(const timespec& time) { return (time.tv_sec * kNsPerSecond) + time.tv_nsec; }
 
-std::int64_t now_ns(clockid_t clock) {
+std::int64_t read_ns(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);
   return to_ns(time);
@@ -50,9 +50,9 @@ std::int64_t raw_offset_ns() {
   std::int64_t offset_ns = 0;
   std::int64_t narrowest_ns = std::numeric_limits<std::int64_t>::max();
   for (int attempt = 0; attempt < kTries; ++attempt) {
-    const std::int64_t before_ns = now_ns(CLOCK_MONOTONIC);
-    const std::int64_t raw_ns = now_ns(CLOCK_MONOTONIC_RAW);
-    const std::int64_t width_ns = now_ns(CLOCK_MONOTONIC) - before_ns;
+    const std::int64_t before_ns = read_ns(CLOCK_MONOTONIC);
+    const std::int64_t raw_ns = read_ns(CLOCK_MONOTONIC_RAW);
+    const std::int64_t width_ns = read_ns(CLOCK_MONOTONIC) - before_ns;
     if (width_ns < narrowest_ns) {
       narrowest_ns = width_ns;
       offset_ns = raw_ns - before_ns - (width_ns / 2);
@@ -101,7 +101,7 @@ ClockReading DeviceClock::read() {
 
 void DeviceClock::refresh() {
   const auto due = [this] {
-    return now_ns(CLOCK_MONOTONIC) >= refresh_due_ns_.load(std::memory_order_relaxed);
+    return read_ns(CLOCK_MONOTONIC) >= refresh_due_ns_.load(std::memory_order_relaxed);
   };
   if (same_clock_.load(std::memory_order_relaxed) || !due()) {
     return;

@@ -10,15 +10,19 @@ namespace {
 constexpr std::size_t kMaxThreads = 1024;
 constexpr std::int64_t kStalledNs = 5'000'000;
 
-thread_local const void* current_pool = nullptr;
+thread_local ThreadRole current_role = ThreadRole::user;
 
 }  // namespace
+
+void set_thread_role(ThreadRole role) { current_role = role; }
+
+ThreadRole thread_role() { return current_role; }
 
 HostPool::HostPool() : shared_(std::make_shared<Shared>()) {}
 
 HostPool::~HostPool() { stop(); }
 
-void HostPool::post(std::function<void()> job, Priority priority) {
+bool HostPool::post(std::function<void()> job, Priority priority) {
   static const std::size_t cores = std::max(2U, std::thread::hardware_concurrency());
   const std::scoped_lock lock(shared_->mutex);
   if (shared_->threads == 0) {
@@ -30,10 +34,11 @@ void HostPool::post(std::function<void()> job, Priority priority) {
     try_add_thread();
   }
   shared_->wanted.notify_one();
+  return shared_->running + shared_->waiting <= shared_->threads;
 }
 
 void HostPool::add_thread() {
-  std::thread thread = start_thread("host functions", [shared = shared_] { serve(shared); });
+  std::thread thread = start_thread("host tasks", [shared = shared_] { serve(shared); });
   ++shared_->threads;
   if (shared_->stopping) {
     thread.detach();
@@ -49,11 +54,11 @@ void HostPool::try_add_thread() {
   }
 }
 
-bool HostPool::tend(std::int64_t now) {
+bool HostPool::grow_if_stalled(std::int64_t now) {
   const std::scoped_lock lock(shared_->mutex);
   const bool starved = shared_->waiting != 0 && shared_->running == shared_->threads;
-  if (!starved || shared_->started != started_when_tended_) {
-    started_when_tended_ = shared_->started;
+  if (!starved || shared_->started != started_when_checked_) {
+    started_when_checked_ = shared_->started;
     progress_ns_ = now;
   } else if (now - progress_ns_ > kStalledNs && shared_->threads < kMaxThreads) {
     progress_ns_ = now;
@@ -64,8 +69,7 @@ bool HostPool::tend(std::int64_t now) {
 
 bool HostPool::idle() const {
   const std::scoped_lock lock(shared_->mutex);
-  const std::size_t own = current_pool == shared_.get() ? 1 : 0;
-  return shared_->running == own && (shared_->waiting == 0 || shared_->threads == own);
+  return shared_->running == 0 && shared_->waiting == 0;
 }
 
 void HostPool::stop() {
@@ -78,7 +82,7 @@ void HostPool::stop() {
   shared_->wanted.notify_all();
   const bool can_join = idle();
   for (std::thread& thread : threads) {
-    if (can_join && thread.get_id() != std::this_thread::get_id()) {
+    if (can_join) {
       thread.join();
     } else {
       thread.detach();
@@ -87,7 +91,7 @@ void HostPool::stop() {
 }
 
 void HostPool::serve(const std::shared_ptr<Shared>& shared) {
-  current_pool = shared.get();
+  set_thread_role(ThreadRole::runtime);
   std::unique_lock lock(shared->mutex);
   while (true) {
     shared->wanted.wait(lock, [&] { return shared->waiting != 0 || shared->stopping; });

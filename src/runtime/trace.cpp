@@ -194,6 +194,10 @@ class EventWriter {
 }  // namespace
 
 void Trace::add(TraceEvent&& event) {
+  TaskTimes& times = event.times;
+  times.started_ns = std::max(times.started_ns, times.submitted_ns);
+  times.ready_ns = std::clamp(times.ready_ns, times.submitted_ns, times.started_ns);
+  times.ended_ns = std::max(times.ended_ns, times.started_ns);
   if (event.label.size() > kMaxLabelBytes) {
     event.label.resize(kMaxLabelBytes);
     event.label.shrink_to_fit();

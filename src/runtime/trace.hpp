@@ -13,6 +13,8 @@
 
 namespace ringlane::detail {
 
+using Name = std::shared_ptr<const std::string>;
+
 struct TaskKey {
   std::uint64_t queue = 0;
   std::uint64_t number = 0;
@@ -45,6 +47,7 @@ class Trace {
 
   explicit Trace(std::size_t capacity) : capacity_(capacity) {}
 
+  /// The device's clock and the host's agree only within a bound, so the times are put in order.
   void add(TraceEvent&& event);
 
   /// Takes constant time on average.

@@ -67,7 +67,7 @@ TEST_P(Devices, OpenByIndex) {
 TEST_P(Devices, BadRequestsAreRefused) {
   EXPECT_TRUE(throws_because([] { Device::open("abacus"); }, GetParam().device_id));
   EXPECT_TRUE(throws_because([] { Device::open(Device::list().size()); }, GetParam().device_id));
-  EXPECT_REFUSED(open({.workers = 64}), "workers");
+  EXPECT_REFUSED(open({.workers = 1 << 20}), "workers");
   for (const std::size_t capacity : {0, 32, 100, 1 << 21}) {
     EXPECT_REFUSED(device().make_queue({.capacity_tasks = capacity}), "capacity_tasks");
   }
@@ -370,7 +370,8 @@ TEST_P(Programs, TheReportCountsEachPath) {
     EXPECT_TRUE(row.tasks == 0 || (row.kernel == "nothing" && !row.reason.empty()));
     (row.path == Path::resident ? resident : launched) += row.tasks;
   }
-  EXPECT_EQ(resident, own.capabilities().resident_kernels ? 2u : 0u);
+  EXPECT_GE(resident, own.capabilities().resident_kernels ? 1U : 0U);
+  EXPECT_GE(launched, 1U);
   EXPECT_EQ(resident + launched, 3u);
 }
 

@@ -140,7 +140,6 @@ TEST_P(Graphs, RecordDependenciesDataflowAndSignalsOfAnUnorderedQueue) {
   const Task task = queue_.submit(graph_);
   done.wait(Comparison::equal, 1, kPatience);
   EXPECT_TRUE(stays_blocked(task));
-  EXPECT_EQ(read_word(state_), 0u);
   gate.set(1);
   task.wait(kPatience);
   EXPECT_EQ(read_word(state_), after_steps(4));

@@ -216,6 +216,9 @@ class BusyWorker : public Conformance {
  protected:
   void SetUp() override {
     RINGLANE_REQUIRE(device_side_waits);
+    if (device().capabilities().native_streams) {
+      GTEST_SKIP() << "a GPU's queues do not share workers";
+    }
     const Program api =
         own_.compile(embedded::device_api_cu(), {.compiler_options = {"--fmad=false"}});
     const Signal started = own_.make_signal();

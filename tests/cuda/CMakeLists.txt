@@ -23,20 +23,15 @@ ringlane_embed(ringlane-cuda-tests libraries_cu kernels/libraries.cu)
 ringlane_embed(ringlane-cuda-tests squares_ptx kernels/squares.ptx)
 ringlane_add_test(cuda cuda $<TARGET_FILE:ringlane-cuda-tests>)
 
-# The back end opens libcuda.so.1, and so finds this one, which the program has already loaded.
-add_library(ringlane-fake-driver SHARED fake_driver.cpp)
-set_target_properties(ringlane-fake-driver PROPERTIES
-  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake-driver)
-target_include_directories(ringlane-fake-driver PRIVATE
-  ${PROJECT_SOURCE_DIR}/include ${source_roots})
-target_link_libraries(ringlane-fake-driver PRIVATE Threads::Threads)
-target_include_directories(ringlane-fake-driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-ringlane_warnings(ringlane-fake-driver)
+if(TARGET ringlane-gpu-simulator)
+  add_executable(ringlane-simulated-tests simulated_test.cpp)
+  target_include_directories(ringlane-simulated-tests PRIVATE ${source_roots})
+  target_link_libraries(ringlane-simulated-tests PRIVATE ringlane-cuda-checks ringlane-gpu-simulator)
+  ringlane_warnings(ringlane-simulated-tests)
+  ringlane_add_test(cuda-simulated unit $<TARGET_FILE:ringlane-simulated-tests>)
 
-add_executable(ringlane-cuda-host-tests host_side_test.cpp)
-target_include_directories(ringlane-cuda-host-tests PRIVATE ${source_roots})
-target_link_libraries(ringlane-cuda-host-tests PRIVATE ringlane-cuda-checks ringlane-fake-driver)
-# With RUNPATH, a real driver on LD_LIBRARY_PATH would come first.
-target_link_options(ringlane-cuda-host-tests PRIVATE LINKER:--disable-new-dtags)
-ringlane_warnings(ringlane-cuda-host-tests)
-ringlane_add_test(cuda-host unit $<TARGET_FILE:ringlane-cuda-host-tests>)
+  # The simulator is too slow for the endurance cases.
+  ringlane_add_test(conformance-simulated conformance env RINGLANE_TEST_SIZE=small
+    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:ringlane-gpu-simulator>
+    $<TARGET_FILE:ringlane-conformance> --gtest_filter=*cuda0*-Endurance.*)
+endif()

@@ -160,7 +160,7 @@ TEST_F(Coexistence, NothingRunsOnceParked) {
   }
   ASSERT_TRUE(eventually([&] { return device.parked(); }));
 
-  // While leases run, each of these waits for a whole one, so even the fastest takes 1 ms.
+  // Beside a run, each of these would wait for its end.
   Milliseconds fastest = kHang;
   for (int round = 0; round < 100; ++round) {
     fastest = std::min(fastest, time_of([] { ASSERT_CUDA(cudaDeviceSynchronize()); }));
@@ -194,8 +194,8 @@ TEST_F(Coexistence, TasksAndUserStreamsOrderEachOther) {
   }
 }
 
-// One of so many streams shares the executor's hardware queue, and so holds up any further lease.
-TEST_F(Coexistence, ALeaseOutlastsHoldsThoughNoWorkerIsIdle) {
+// One of so many streams shares the queue's hardware queue, and must not hold up its next run.
+TEST_F(Coexistence, ManyHeldStreamsLetAQueuesRunsThrough) {
   constexpr long long kCycles = 20'000'000;  // Ten leases or more.
   const Device device = open_gpu({.workers = 1});
   const Kernel dawdle = basics(device).kernel("dawdle");
@@ -228,7 +228,6 @@ TEST_F(Coexistence, NativeTasksTakeTheirTurn) {
   }
 }
 
-// The large ones are reported through a second stream, and the small ones must not overtake them.
 TEST_F(Coexistence, LargeAndSmallLaunchesEndInOrder) {
   constexpr int kCount = 1 << 24;
   constexpr int kTasks = 200;
@@ -275,7 +274,7 @@ TEST_F(Coexistence, ClockIsBoundedWhileTasksFlow) {
 }
 
 TEST_F(Coexistence, TooManyWorkersAreRefused) {
-  EXPECT_REFUSED(open_gpu({.workers = 64}), "workers");
+  EXPECT_REFUSED(open_gpu({.workers = 1000}), "workers");
 }
 
 }  // namespace

@@ -17,11 +17,11 @@
 
 #include "backends/cuda/device/executor_abi.hpp"
 #include "backends/cuda/entry_table.hpp"
-#include "compile/cuda_binary.hpp"
+#include "compile/fatbin.hpp"
 #include "compile/image.hpp"
 #include "compile/ptx/adapter.hpp"
 #include "embedded/basics_cu.hpp"
-#include "embedded/executor_ptx.hpp"
+#include "embedded/executor_light_fatbin.hpp"
 #include "embedded/squares_ptx.hpp"
 #include "support/checks.hpp"
 
@@ -39,6 +39,10 @@ ptx::Adapted adapt_all(std::string_view text, std::string_view prefix) {
   return module.adapt(symbols, prefix);
 }
 
+std::string ptx_for(const void* fatbin, const std::string& target) {
+  return detail::find_ptx(detail::find_driver_image(fatbin), std::stoi(target.substr(3))).text;
+}
+
 /// The PTX for `target` that nvcc put in a program.
 std::vector<std::string> ptx_in(const std::string& path, const std::string& target) {
   std::ostringstream contents;
@@ -47,10 +51,8 @@ std::vector<std::string> ptx_in(const std::string& path, const std::string& targ
   constexpr std::string_view kStart{"\x50\xED\x55\xBA\x01\x00\x10\x00", 8};
   std::vector<std::string> texts;
   for (auto at = bytes.find(kStart); at != std::string::npos; at = bytes.find(kStart, at + 1)) {
-    for (const auto& [architecture, text] : detail::embedded_ptx(&bytes[at])) {
-      if (target == fmt::format("sm_{}", architecture)) {
-        texts.emplace_back(text);
-      }
+    if (std::string text = ptx_for(&bytes[at], target); !text.empty()) {
+      texts.push_back(std::move(text));
     }
   }
   return texts;
@@ -58,7 +60,7 @@ std::vector<std::string> ptx_in(const std::string& path, const std::string& targ
 
 /// The number before `unit` in the linker's report on the executor.
 unsigned figure(const std::string& report, const std::string& unit) {
-  const std::size_t end = report.find(" " + unit, report.find("'ringlane_executor'"));
+  const std::size_t end = report.find(" " + unit, report.find("'ringlane_serve'"));
   return std::stoul(report.substr(report.rfind(' ', end - 1)));
 }
 
@@ -77,12 +79,14 @@ class ExecutorLink : public testing::TestWithParam<const char*> {
                                      scratch_.path("linked.cubin")};
     for (const std::string_view text : texts) {
       const std::string stem = std::to_string(command.size());
-      run({"ptxas", "-c", architecture, fmt::format("-maxrregcount={}", cuda::kWorkerRegisters),
+      run({"ptxas", "-c", architecture, fmt::format("-maxrregcount={}", executor::kLightRegisters),
            "-o", scratch_.path(stem + ".o"), scratch_.write(stem + ".ptx", text)});
       command.push_back(scratch_.path(stem + ".o"));
     }
     return run(command);
   }
+
+  const std::string executor_ = ptx_for(embedded::executor_light_fatbin().data(), GetParam());
 
  private:
   std::string run(std::vector<std::string> command) {
@@ -117,14 +121,14 @@ TEST_P(ExecutorLink, FitsAWorkerWithSeveralPrograms) {
   const std::array programs{adapt_all(basics, "first"), adapt_all(basics, "second"),
                             adapt_all(embedded::squares_ptx(), "third")};
   std::vector<std::string_view> symbols(1);
-  std::vector<std::string_view> texts{embedded::executor_ptx()};
+  std::vector<std::string_view> texts{executor_};
   for (const ptx::Adapted& program : programs) {
     texts.emplace_back(program.text);
     for (const ptx::AdaptedKernel& kernel : program.kernels) {
       symbols.insert(symbols.end(), {kernel.entry.symbol, kernel.ragged.symbol, ""});
     }
   }
-  symbols.resize(cuda::kMaxEntries);
+  symbols.resize(executor::kMaxEntries);
   const std::string table = cuda::entry_table(symbols);
   texts.emplace_back(table);
 
@@ -132,8 +136,8 @@ TEST_P(ExecutorLink, FitsAWorkerWithSeveralPrograms) {
   ASSERT_FALSE(HasFailure());
   fmt::print("{}", report);
   EXPECT_EQ(report.find("warning"), std::string::npos);
-  EXPECT_LE(figure(report, "registers"), cuda::kWorkerRegisters);
-  EXPECT_LE(figure(report, "bytes smem"), cuda::kWorkerSharedBytes);
+  EXPECT_LE(figure(report, "registers"), executor::kLightRegisters);
+  EXPECT_LE(figure(report, "bytes smem"), executor::kWorkerSharedBytes);
   // The driver sizes the stack by this, so it must count pick_from_stack, which the table calls.
   EXPECT_GE(figure(report, "stack"), 240 * sizeof(int));
 }
@@ -145,7 +149,7 @@ TEST_P(ExecutorLink, FitsAWorkerWithPortedPrograms) {
   }
   std::deque<ptx::Adapted> kernels;
   std::vector<std::string_view> symbols(1);
-  std::vector<std::string_view> texts{embedded::executor_ptx()};
+  std::vector<std::string_view> texts{executor_};
   std::istringstream list(paths);
   for (std::string path; std::getline(list, path, ':');) {
     for (const std::string& text : ptx_in(path, GetParam())) {
@@ -163,7 +167,7 @@ TEST_P(ExecutorLink, FitsAWorkerWithPortedPrograms) {
   texts.emplace_back(table);
   const std::string report = link(texts);
   ASSERT_FALSE(HasFailure());
-  EXPECT_LE(figure(report, "registers"), cuda::kWorkerRegisters) << report;
+  EXPECT_LE(figure(report, "registers"), executor::kLightRegisters) << report;
 }
 
 INSTANTIATE_TEST_SUITE_P(Architectures, ExecutorLink, testing::Values("sm_75", "sm_90"));

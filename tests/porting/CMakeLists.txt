@@ -11,13 +11,11 @@ function(ringlane_porting_unit name type)
   endif()
 endfunction()
 ringlane_porting_unit(archived STATIC)
-ringlane_porting_unit(twin STATIC)
 ringlane_porting_unit(shared SHARED)
 ringlane_porting_unit(compressed STATIC)
 ringlane_porting_unit(relocatable STATIC)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)  # As earlier compilers do.
   target_compile_options(ringlane-archived-unit PRIVATE -static-global-template-stub=false)
-  target_compile_options(ringlane-twin-unit PRIVATE -static-global-template-stub=false)
 endif()
 target_compile_options(ringlane-compressed-unit PRIVATE -Xfatbin=-compress-all)
 set_target_properties(ringlane-relocatable-unit PROPERTIES
@@ -28,26 +26,15 @@ target_compile_options(ringlane-porting-kernels PRIVATE --extended-lambda)
 ringlane_add_kernels(ringlane-porting-kernels)
 
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-foreach(side gpu host)
-  set(target ringlane-porting-${side}-tests)
-  add_executable(${target} ${side}_test.cpp ../support/checks.cpp)
-  target_include_directories(${target} PRIVATE ..)
-  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  target_compile_options(${target} PRIVATE -O0)
-  target_link_libraries(${target} PRIVATE ringlane-porting-kernels ringlane-archived-unit
-    ringlane-compressed-unit ringlane-relocatable-unit ringlane::ringlane fmt::fmt
-    GTest::gtest_main)
-  ringlane_warnings(${target})
-endforeach()
-
-target_link_libraries(ringlane-porting-gpu-tests PRIVATE ringlane-shared-unit)
+add_executable(ringlane-porting-gpu-tests gpu_test.cpp ../support/checks.cpp)
+target_include_directories(ringlane-porting-gpu-tests PRIVATE ..)
+target_include_directories(ringlane-porting-gpu-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_options(ringlane-porting-gpu-tests PRIVATE -O0)
+target_link_libraries(ringlane-porting-gpu-tests PRIVATE ringlane-porting-kernels
+  ringlane-archived-unit ringlane-compressed-unit ringlane-relocatable-unit ringlane-shared-unit
+  ringlane::ringlane fmt::fmt GTest::gtest_main)
+ringlane_warnings(ringlane-porting-gpu-tests)
 ringlane_add_test(porting cuda $<TARGET_FILE:ringlane-porting-gpu-tests>)
-
-# The CUDA runtime cannot run over the stand-in driver, so the test answers its two lookups.
-target_link_libraries(ringlane-porting-host-tests PRIVATE ringlane-twin-unit ringlane-fake-driver)
-target_link_options(ringlane-porting-host-tests PRIVATE LINKER:--disable-new-dtags
-  LINKER:--wrap=cudaGetFuncBySymbol,--wrap=cudaGetSymbolAddress,--wrap=cudaPeekAtLastError)
-ringlane_add_test(porting-host unit $<TARGET_FILE:ringlane-porting-host-tests>)
 
 find_package(Python3 3.11 COMPONENTS Interpreter)
 if(Python3_FOUND AND RINGLANE_INSTALL)

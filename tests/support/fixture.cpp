@@ -60,7 +60,7 @@ std::vector<Target> each_path() {
       targets.push_back({info.id});
       continue;
     }
-    for (const Paths paths : {Paths::resident, Paths::launch, Paths::mixed}) {
+    for (const Paths paths : {Paths::automatic, Paths::resident, Paths::launch, Paths::mixed}) {
       targets.push_back({info.id, paths});
     }
   }

@@ -12,6 +12,7 @@ add_library(ringlane_commands OBJECT
   demo.cpp
   devices.cpp
   ending.cpp
+  exec.cpp
   json.cpp
   kernel_arguments.cpp
   kernel_listing.cpp
@@ -42,6 +43,9 @@ add_executable(ringlane_cli main.cpp)
 set_target_properties(ringlane_cli PROPERTIES OUTPUT_NAME ringlane)
 target_link_libraries(ringlane_cli PRIVATE ringlane_commands)
 ringlane_warnings(ringlane_cli)
+if(TARGET ringlane-clocks)
+  add_dependencies(ringlane_cli ringlane-interposer ringlane-clocks)
+endif()
 
 if(TARGET ringlane-mpi)
   add_subdirectory(mpi)

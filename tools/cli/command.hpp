@@ -19,6 +19,9 @@ enum class ExitStatus : std::uint8_t {
   done = 0,
   failed = 1,     ///< The job ran and failed.
   bad_input = 2,  ///< Bad usage or bad input, a kernel that does not compile included.
+  // Of `exec`, as of a shell.
+  cannot_start = 126,
+  not_found = 127,
 };
 
 /// One use of an option, for a command that minds their order.
@@ -47,6 +50,8 @@ struct Usage {
   bool uses_device = true;        ///< Adds --device and --trace.
   std::string footer{};           ///< Shown at the end of --help.
   bool over_mpi = false;          ///< Adds --mpi. See cli/mpi/commands.hpp.
+  /// For a command that becomes another program: gets the words after "--", as they are.
+  std::vector<std::string>* program = nullptr;
 };
 
 /// One of the two forms is printed. Commands write nothing to standard output themselves.
@@ -74,6 +79,7 @@ std::unique_ptr<Command> make_clock_command();
 std::unique_ptr<Command> make_compile_command();
 std::unique_ptr<Command> make_demo_command();
 std::unique_ptr<Command> make_devices_command();
+std::unique_ptr<Command> make_exec_command();
 std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_stream_command();

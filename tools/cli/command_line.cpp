@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <ringlane/device.hpp>
 #include <ringlane/error.hpp>
 
@@ -86,7 +87,15 @@ Invocation parse_command_line(int argc, const char* const* argv,
     if (usage.over_mpi) {
       add_option(parser, {"--mpi", &invocation.mpi, "", "Run as one rank, under mpirun or srun"});
     }
-    add_common_options(parser, invocation, usage.uses_device);
+    if (usage.program == nullptr) {
+      add_common_options(parser, invocation, usage.uses_device);
+    } else if (argc > 1 && usage.name == argv[1]) {
+      const auto* const end = argv + argc;
+      const auto* const dashes = std::find(argv, end, std::string_view("--"));
+      usage.program->assign(std::min(dashes + 1, end), end);
+      argc = static_cast<int>(dashes - argv);
+      invocation.becomes_program = true;
+    }
   }
   add_option(app, {"-L", &list_devices, "", "The same as the command 'devices'"});
   add_option(app, {"--version", &show_version, "", "Print the version"});

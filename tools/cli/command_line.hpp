@@ -14,6 +14,7 @@ struct Invocation {
   Result answer{};             ///< To --help or --version.
   bool json = false;
   bool mpi = false;
+  bool becomes_program = false;
   std::string device{};
   std::string trace{};
 };

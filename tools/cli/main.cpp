@@ -33,12 +33,16 @@ void run(int argc, char* const* argv) {
   const std::array commands{
       make_demo_command(),    make_devices_command(),  make_run_command(),
       make_inspect_command(), make_compile_command(),  make_clock_command(),
-      make_stream_command(),  make_cholesky_command(),
+      make_stream_command(),  make_cholesky_command(), make_exec_command(),
   };
   try {
     const Invocation invocation = parse_command_line(argc, argv, commands);
     if (invocation.mpi) {
       become_a_rank(argv);
+    }
+    if (!invocation.becomes_program) {
+      // Past the limit on file size, a write then fails as it does on a full disk.
+      std::signal(SIGXFSZ, SIG_IGN);
     }
     std::FILE* output = claim_output(invocation.json);
     session.emplace(invocation.device, invocation.trace);
@@ -60,8 +64,6 @@ void run(int argc, char* const* argv) {
 }  // namespace ringlane::cli
 
 int main(int argc, char** argv) {
-  // Past the limit on file size, a write then fails as it does on a full disk.
-  std::signal(SIGXFSZ, SIG_IGN);
   ringlane::cli::run(argc, argv);
   return static_cast<int>(ringlane::cli::ExitStatus::done);
 }

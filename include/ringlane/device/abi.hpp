@@ -11,20 +11,23 @@ using u32 = unsigned int;
 using u64 = unsigned long;  // std::uint64_t on every system that ringlane supports.
 static_assert(sizeof(u64) == 8);
 
-enum class Op : u8 { nothing, kernel, wait, update, store, fork, repeat, call, open, close, weave };
+enum class Op : u8 {
+  kernel = 1,
+  indirect_kernel,  // The payload says what to read from memory first.
+  end,              // Ends a resident run. The payload holds the run's number.
+  meet,             // Orders the lanes of a graph's schedule.
+};
 
-// Packet::flags.
-inline constexpr u8 kReleaseDevice = 1;
-inline constexpr u8 kReleaseSystem = 2;
-inline constexpr u8 kSpread = 4;          // The blocks are worth sharing among workers.
-inline constexpr u8 kLargeArguments = 8;  // The payload holds the address of the arguments.
-inline constexpr u8 kIdleLanes = 16;      // The entry wants the last warp's idle lanes called too.
-inline constexpr u8 kFlat = 32;           // Grid and block both have one dimension.
-inline constexpr u8 kLast = 64;           // The last packet of its task, or of its strand.
-inline constexpr u8 kBundle = 128;        // In a woven lane; see protocol::Bundle.
-
-/// Up to this many threads of a light kernel finish sooner on one worker than on several.
-inline constexpr u32 kSpreadThreads = 2304;
+// Packet::flags. Of a packet that a kernel submits, only kIdleLanes and kFlat count.
+inline constexpr u8 kRelease = 1;  // The host must see what it wrote.
+inline constexpr u8 kReportFirst =
+    2;  // It may take long, so the tasks before it are reported first.
+inline constexpr u8 kTimed = 4;
+inline constexpr u8 kBarrier = 8;  // It starts once every worker has finished the tasks before it.
+inline constexpr u8 kIdleLanes = 16;  // The entry wants the last warp's idle lanes called too.
+inline constexpr u8 kFlat = 32;       // Grid and block both have one dimension.
+inline constexpr u8 kOrdered = 64;    // It starts once its own workers have.
+inline constexpr u8 kFollowed = 128;  // The host is expected to submit more before it waits.
 
 inline constexpr u32 kPayloadBytes = 88;
 inline constexpr u32 kSharedUnitBytes = 16;
@@ -41,9 +44,10 @@ struct alignas(16) Packet {
   u16 block_x;
   u16 block_y;
   u16 block_z;
-  u16 threads;       // block_x * block_y * block_z.
-  u16 shared_units;  // Static and dynamic shared memory for one block.
-  u16 argument_bytes;
+  u16 threads;        // block_x * block_y * block_z.
+  u16 shared_units;   // Static and dynamic shared memory for one block.
+  u8 argument_slots;  // If not 0, the arguments fill this many packets after this one instead.
+  u8 first_worker;    // Which takes block 0.
 };
 static_assert(sizeof(Packet) == 112);
 
@@ -66,12 +70,12 @@ inline constexpr u32 kFirstStamp = 1;  // Of position 0, so that zeroed memory h
 /// How a word is compared with a value, both unsigned.
 enum class Until : u8 { at_least, equal, not_equal, less };
 
-enum class Request : u64 { set, add, call };
+enum class Request : u64 { set, add };
 
 /// What the device asks of the host.
 struct alignas(32) Message {
   Request request;
-  u64 subject;  // The host's address of a signal's word, or of a graph's node.
+  u64 subject;  // What the host knows the signal by.
   u64 value;
   u64 stamp;  // The ticket plus 1, written last.
 };
@@ -101,6 +105,7 @@ struct ChildRing {
   u64 capacity;
   u64 tail;
   u64 unfinished;
+  u64 head;  // How many packets workers have taken.
 };
 
 /// What a running kernel must know to submit another.

@@ -105,8 +105,7 @@ class QueueRef {
     packet.op = abi::Op::kernel;
     packet.entry = threads % kWarp == 0 ? kernel.entry : kernel.ragged_entry;
     packet.flags = (packet.entry != kernel.entry ? abi::kIdleLanes : 0) |
-                   (blocks == grid.x && threads == block.x ? abi::kFlat : 0) |
-                   (blocks * threads > abi::kSpreadThreads ? abi::kSpread : 0);
+                   (blocks == grid.x && threads == block.x ? abi::kFlat : 0);
     packet.grid_x = grid.x;
     packet.grid_y = grid.y;
     packet.grid_z = grid.z;
@@ -115,14 +114,13 @@ class QueueRef {
     packet.block_z = block.z;
     packet.threads = threads;
     packet.shared_units = (shared + abi::kSharedUnitBytes - 1) / abi::kSharedUnitBytes;
-    packet.argument_bytes = kernel.argument_bytes;
     return true;
   }
 
   RINGLANE_DEVICE bool push(const abi::Packet& packet) const {
     using abi::Order;
     // Tasks are taken in order, so while no more than `capacity` are unfinished, the next slot has
-    // been read. Pairs with the release in Scheduler::finished.
+    // been read. Pairs with the release by the worker that ran it.
     if (abi::fetch_add<Order::acquire>(&ring_->unfinished, 1) >= ring_->capacity) {
       abi::fetch_add<Order::relaxed>(&ring_->unfinished, abi::kMinusOne);
       return false;

@@ -9,7 +9,7 @@ namespace ringlane::abi {
 RINGLANE_DEVICE u64 now_ns() {
 #ifdef __CUDA_ARCH__
   u64 time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
   return time;
 #elif defined(__RINGLANE_CPU__)
   return __ringlane_now_ns();

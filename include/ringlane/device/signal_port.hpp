@@ -26,7 +26,7 @@ RINGLANE_DEVICE void await_applied(Outbox& outbox, u64 count) {
   }
   u64 applied = 0;
   do {
-    applied = load<Order::acquire>(outbox.applied);  // Pairs with Outbox::drain on the host.
+    applied = load<Order::acquire>(outbox.applied);  // Pairs with Messages::drain on the host.
   } while (applied < count);
   store<Order::release>(&outbox.applied_seen, applied);
 }

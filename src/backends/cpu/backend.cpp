@@ -1,14 +1,15 @@
 // The CPU as a device.
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 
-#include "backends/cpu/hosted.hpp"
+#include "backends/cpu/host_memory.hpp"
+#include "backends/cpu/segment.hpp"
 #include "backends/cpu/stream.hpp"
 #include "backends/factories.hpp"
+#include "runtime/launch_check.hpp"
 
 namespace ringlane::cpu {
 namespace {
@@ -24,18 +25,12 @@ std::string processor_name() {
   return "CPU";
 }
 
-std::uint32_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                         : std::thread::hardware_concurrency();
-}
-
 std::vector<DeviceInfo> list_devices() {
   return {{.id = "cpu",
            .backend = "cpu",
            .name = processor_name(),
            .target = "cpu",
-           .compute_units = usable_cores(),
+           .compute_units = detail::usable_cores(),
            .max_block = kMaxBlock,
            .max_shared_bytes = kMaxSharedBytes,
            .memory_bytes = host_memory_bytes(),
@@ -49,32 +44,25 @@ std::vector<DeviceInfo> list_devices() {
                             .float64 = true}}};
 }
 
-/// A module whose kernels have entries in the executor.
-class ResidentModule final : public detail::Module {
+/// Gives each of a module's kernels an Entry.
+class ModuleWithEntries final : public detail::Module {
  public:
-  ResidentModule(Executor& executor, std::unique_ptr<Module> module)
+  ModuleWithEntries(Executor& executor, std::unique_ptr<Module> module)
       : executor_(executor),
         module_(std::move(module)),
         kernels_(module_->kernels().begin(), module_->kernels().end()) {
     for (detail::LoadedKernel& kernel : kernels_) {
-      if (const auto entry = executor.enter(*static_cast<const Kernel*>(kernel.handle))) {
-        kernel.resident = {*entry, *entry, 0};
-        kernel.info.path = Path::resident;
-      } else {
-        kernel.info.path = Path::launch;
-        kernel.info.reason =
-            fmt::format("the executor already holds {} kernels", protocol::kMaxEntries);
-      }
+      Entry& entry = entries_.emplace_back();
+      entry.kernel = static_cast<const Kernel*>(std::exchange(kernel.handle, &entry));
+      entry.name = kernel.info.name;
+      entry.may_wait = cpu::may_wait(*entry.kernel);
+      kernel.info.path = Path::resident;
     }
   }
-  ResidentModule(const ResidentModule&) = delete;
-  ResidentModule& operator=(const ResidentModule&) = delete;
 
-  ~ResidentModule() override {
-    for (const detail::LoadedKernel& kernel : kernels_) {
-      if (kernel.resident) {
-        executor_.remove(kernel.resident->entry);
-      }
+  ~ModuleWithEntries() override {
+    for (const Entry& entry : entries_) {
+      executor_.remove_from_table(entry);
     }
   }
 
@@ -87,19 +75,21 @@ class ResidentModule final : public detail::Module {
   Executor& executor_;
   std::unique_ptr<Module> module_;
   std::vector<detail::LoadedKernel> kernels_;
+  std::deque<Entry> entries_;
 };
 
-class CpuBackend final : public HostedBackend {
+class CpuBackend final : public detail::Backend {
  public:
   CpuBackend(const DeviceInfo& info, const DeviceOptions& options)
-      : HostedBackend(info,
-                      options.workers != 0
-                          ? options.workers
-                          : std::clamp(info.compute_units, 2U, protocol::kMaxWorkers),
-                      options.dedicated) {}
+      : info_(info),
+        executor_(options.workers != 0 ? options.workers : std::max(info.compute_units, 2U),
+                  options.dedicated) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] std::uint32_t workers() const override { return executor_.workers.count(); }
 
   void* allocate(std::size_t size_bytes, Memory /*memory*/) override {
-    return allocate_on_host(size_bytes);
+    return allocate_on_host(size_bytes, info_.id);
   }
 
   void release(void* address, std::size_t /*size_bytes*/, Memory /*memory*/) noexcept override {
@@ -119,14 +109,60 @@ class CpuBackend final : public HostedBackend {
   }
 
   std::unique_ptr<detail::Module> load(const detail::Image& image) override {
-    return std::make_unique<ResidentModule>(executor(), load_module(image));
+    return std::make_unique<ModuleWithEntries>(executor_, load_module(image));
   }
 
-  std::unique_ptr<detail::Stream> make_stream(Priority /*priority*/) override {
-    return cpu::make_stream(executor());
+  [[nodiscard]] bool is_brief(const detail::LoadedKernel& kernel,
+                              const Launch& launch) const override {
+    return Executor::is_brief(entry_of(kernel), detail::volume(launch.grid));
   }
 
+  std::optional<std::string> prepare(const detail::LoadedKernel& /*kernel*/,
+                                     const Launch& /*launch*/) override {
+    return std::nullopt;
+  }
+
+  abi::KernelPort child_port(const detail::LoadedKernel& kernel) override {
+    const std::uint16_t number = executor_.add_to_table(entry_of(kernel));
+    return {.entry = number,
+            .ragged_entry = number,
+            .max_block = kMaxBlock,
+            .argument_bytes = 0,
+            .static_shared_bytes = 0,
+            .max_shared_bytes = kMaxSharedBytes};
+  }
+
+  [[nodiscard]] std::string explain(const detail::LoadedKernel& /*kernel*/,
+                                    detail::Reason reason) const override {
+    return reason == detail::Reason::faster_resident
+               ? "the CPU's workers run every kernel"
+               : fmt::format("the {} path was asked for", to_string(path_of(reason)));
+  }
+
+  std::unique_ptr<detail::Stream> make_stream(const detail::StreamOptions& options,
+                                              detail::StreamObserver& observer) override {
+    return cpu::make_stream(executor_, options, observer);
+  }
+
+  // A stream costs little, and tasks in streams of their own go to whichever worker is free.
+  [[nodiscard]] std::size_t concurrent_streams() const override { return Workers::kMaxThreads; }
+
+  [[nodiscard]] bool fits_in_segment(const detail::Work& /*work*/) const override { return true; }
+
+  std::unique_ptr<detail::Segment> compile(const detail::SegmentPlan& plan) override {
+    return std::make_unique<Segment>(executor_, plan);
+  }
+
+  [[nodiscard]] bool parked() const override { return executor_.workers.parked(); }
   std::optional<std::string> fault() override { return std::nullopt; }
+
+  detail::ClockSample sample_clock() override { return detail::ClockSample::of_host(); }
+
+  void stop() override { executor_.workers.stop(); }
+
+ private:
+  DeviceInfo info_;
+  Executor executor_;
 };
 
 }  // namespace

@@ -1,85 +1,63 @@
+// Running a kernel's grid on the CPU's workers, with the tasks that it submits.
 #pragma once
 
-#include <array>
 #include <atomic>
-#include <mutex>
-#include <optional>
-#include <string>
-#include <thread>
-#include <vector>
+#include <deque>
+#include <exception>
+#include <span>
 
 #include "backends/cpu/kernel.hpp"
-#include "base/wait.hpp"
-#include "executor/protocol/state.hpp"
+#include "backends/cpu/workers.hpp"
 
 namespace ringlane::cpu {
 
-/// The CPU's resident executor: threads that each run protocol::Scheduler. Thread-safe.
+/// A loaded kernel, and what is known of its runs. LoadedKernel::handle points to it.
+struct Entry {
+  static constexpr std::int64_t kUnknownNs = 1'000'000'000;
+
+  const Kernel* kernel = nullptr;
+  std::string name;
+  bool may_wait = false;
+  /// How long a block took when last seen. Any worker writes it, and it is only a hint.
+  mutable std::atomic<std::int64_t> block_ns{kUnknownNs};
+  mutable std::uint16_t number = 0;  ///< In the executor's table, under its lock; 0 if it is not.
+};
+
+inline const Entry& entry_of(const detail::LoadedKernel& kernel) {
+  return *static_cast<const Entry*>(kernel.handle);
+}
+
+Grid grid_of(const Launch& launch, const void* arguments);
+
+/// Thread-safe.
 class Executor {
  public:
-  Executor(std::uint32_t workers, bool dedicated) : workers_(workers), dedicated_(dedicated) {}
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
-  ~Executor() { detach(); }
+  Executor(std::uint32_t worker_count, bool dedicated) : workers(worker_count, dedicated) {}
 
-  [[nodiscard]] std::uint32_t workers() const { return workers_; }
-  [[nodiscard]] detail::Supervisor& supervisor() const { return *supervisor_; }
+  /// Whether so many blocks would be over before another worker could be woken for a share.
+  [[nodiscard]] static bool is_brief(const Entry& entry, std::uint64_t blocks);
 
-  // As in detail::Backend.
-  void attach(protocol::State* state, detail::Supervisor& supervisor);
-  void resume();
-  void park() { parked_.store(true); }
-  [[nodiscard]] bool stopped() const;
-  void detach();
-  void nudge();
+  /// On a worker: runs every block, with the help of the free ones, until `children` have drained
+  /// too. Returns what made it fail, or null.
+  std::exception_ptr run(const Entry& entry, const Grid& grid, Priority priority,
+                         std::span<abi::ChildRing* const> children = {});
 
-  /// Gives the kernel an entry, unless all are taken.
-  std::optional<std::uint16_t> enter(const Kernel& kernel);
-  void remove(std::uint16_t entry);
+  /// The number by which running kernels submit this one. Throws Error if all are taken.
+  std::uint16_t add_to_table(const Entry& entry);
+  void remove_from_table(const Entry& entry);
 
-  /// Runs every block, on this thread and on the workers that are idle. Returns why one failed.
-  std::optional<std::string> share_grid(const Kernel& kernel, const Grid& grid);
+  Workers workers;
 
  private:
-  class Worker;
+  class GridJob;
+  class ChildJob;
 
-  struct Entry {
-    std::atomic<const Kernel*> kernel{nullptr};
-    std::atomic<std::int64_t> block_ns{0};  // How long a block took when last seen.
-  };
+  std::exception_ptr run_grid(const Entry& entry, const Grid& grid, Priority priority);
+  /// Takes the ring's next packet, if it has one, and gives its kernel.
+  const Entry* take_child(abi::ChildRing& ring, abi::Packet& packet);
 
-  /// A grid whose blocks are up for grabs, a chunk at a time.
-  struct Job {
-    const Kernel& kernel;
-    const Grid& grid;
-    std::uint64_t blocks;
-    std::uint64_t chunk;
-    std::atomic<std::uint64_t> next{0};
-    std::atomic<std::uint32_t> helpers{0};
-    std::optional<std::string> failure{};  // Guarded by mutex_.
-  };
-
-  /// Returns false if no chunk was left.
-  bool run_chunk(Job& job);
-  void close_job(Job& job);
-  bool help();
-
-  const std::uint32_t workers_;
-  const bool dedicated_;
-  protocol::State* state_ = nullptr;
-  detail::Supervisor* supervisor_ = nullptr;
-  protocol::Roster roster_{};
-  std::array<Entry, protocol::kMaxEntries> entries_;
-
-  alignas(64) std::atomic<bool> parked_{true};
-  std::atomic<bool> closing_{false};
-  std::atomic<std::uint32_t> open_jobs_{0};
-  alignas(64) detail::Doorbell bell_;
-  std::atomic<bool> has_sentry_{false};
-
-  std::mutex mutex_;
-  std::vector<Job*> jobs_;
-  std::vector<std::thread> threads_;
+  std::mutex table_mutex_;  // Also keeps a slot from being rewritten while it is read.
+  std::vector<const Entry*> table_{nullptr};
 };
 
 }  // namespace ringlane::cpu

@@ -153,7 +153,7 @@ class Module final : public detail::Module {
                           .may_wait = module.version < 2 ||
                                       object_.has_flag(cpu_abi::kMayWaitPrefix + info.symbol),
                           .in_lockstep = object_.has_flag(cpu_abi::kLockstepPrefix + info.symbol)});
-      loaded_.push_back({info, &kernels_.back(), std::nullopt});
+      loaded_.push_back({info, &kernels_.back()});
     }
   }
 

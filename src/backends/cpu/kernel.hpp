@@ -35,8 +35,7 @@ struct Grid {
 std::optional<std::string> run_blocks(const Kernel& kernel, const Grid& grid, std::uint64_t first,
                                       std::uint64_t last);
 
-/// Loads a shared object. Each call gives its own copy of the variables. Leaves
-/// LoadedKernel::resident for the caller to fill.
+/// Loads a shared object. Each call gives its own copy of the variables.
 std::unique_ptr<detail::Module> load_module(const detail::Image& image);
 
 }  // namespace ringlane::cpu

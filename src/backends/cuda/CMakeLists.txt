@@ -1,11 +1,24 @@
 ringlane_layer(ringlane_cuda
-  adopter.cpp backend.cpp code.cpp driver.cpp entry_table.cpp garbage.cpp keeper.cpp linker.cpp
-  mapping.cpp memory.cpp module.cpp registry.cpp services.cpp stream.cpp traffic.cpp transfers.cpp)
+  backend.cpp batch_planner.cpp batch_thread.cpp code.cpp context.cpp driver.cpp
+  entry_table.cpp garbage.cpp kernel.cpp kernel_graph.cpp launch_path.cpp linker.cpp mapping.cpp memory.cpp
+  module.cpp placement.cpp quiescence.cpp reasons.cpp resident_ring.cpp schedule.cpp segment.cpp
+  services.cpp stopwatch.cpp stream.cpp stream_placement.cpp stream_waiting.cpp transfers.cpp)
 # The header alone: the driver is loaded at run time.
 target_include_directories(ringlane_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-# Both ship as PTX for the oldest GPU that we take, so that they run on every later one with no NVRTC.
-ringlane_nvcc(executor.ptx device/executor.cu -ptx -arch=compute_75 -rdc=true -maxrregcount=64)
+# Machine code for the configured GPUs, and PTX for all others: for the oldest that we take, and for
+# the first that has clusters.
+set(targets -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_90,code=compute_90)
+foreach(architecture IN LISTS RINGLANE_CUDA_ARCHITECTURES)
+  list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+set(fatbin -fatbin --no-compress ${targets})
+
+ringlane_nvcc(executor_light.fatbin device/executor.cu ${fatbin} -rdc=true -ftz=true -maxrregcount=64)
+ringlane_nvcc(executor_heavy.fatbin device/executor.cu ${fatbin} -rdc=true -ftz=true -maxrregcount=128)
+ringlane_nvcc(service.fatbin device/service.cu ${fatbin})
 ringlane_nvcc(service.ptx device/service.cu -ptx -arch=compute_75)
-ringlane_embed(ringlane_cuda executor_ptx ${CMAKE_CURRENT_BINARY_DIR}/executor.ptx)
-ringlane_embed(ringlane_cuda service_ptx ${CMAKE_CURRENT_BINARY_DIR}/service.ptx)
+foreach(file executor_light.fatbin executor_heavy.fatbin service.fatbin service.ptx)
+  string(MAKE_C_IDENTIFIER ${file} name)
+  ringlane_embed(ringlane_cuda ${name} ${CMAKE_CURRENT_BINARY_DIR}/${file})
+endforeach()

@@ -6,40 +6,25 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/adopter.hpp"
-#include "backends/cuda/device/executor_abi.hpp"
+#include "backends/cuda/application.hpp"
 #include "backends/cuda/garbage.hpp"
-#include "backends/cuda/keeper.hpp"
-#include "backends/cuda/linker.hpp"
 #include "backends/cuda/mapping.hpp"
-#include "backends/cuda/memory.hpp"
 #include "backends/cuda/module.hpp"
-#include "backends/cuda/services.hpp"
+#include "backends/cuda/reasons.hpp"
+#include "backends/cuda/segment.hpp"
 #include "backends/cuda/stream.hpp"
-#include "backends/cuda/traffic.hpp"
-#include "backends/cuda/transfers.hpp"
 #include "backends/factories.hpp"
-#include "executor/protocol/state.hpp"
 
 namespace ringlane::cuda {
 namespace {
 
 constexpr std::uint32_t kMinComputeCapability = 75;
-constexpr std::uint32_t kMinDefaultWorkers = 2;
-constexpr std::uint32_t kMultiprocessorsPerWorker = 8;
-// Twice what a kernel may declare statically. The rest of a multiprocessor's memory stays L1 cache.
-constexpr std::uint32_t kPreferredArenaBytes = 96 << 10;
 
 #ifdef __x86_64__
 constexpr bool kHostWritesSectorsWhole = true;
 #else
 constexpr bool kHostWritesSectorsWhole = false;
 #endif
-
-std::uint32_t compute_capability(CUdevice device) {
-  return 10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-         attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-}
 
 DeviceInfo describe_gpu(int ordinal, CUdevice device) {
   constexpr std::string_view kAction = "read the GPU's properties";
@@ -84,49 +69,36 @@ std::vector<DeviceInfo> list_gpus() {
   return gpus;
 }
 
-// A worker fills its multiprocessor, and copies, fills and launched kernels need one too.
-std::uint32_t choose_workers(const DeviceInfo& info, std::uint32_t asked) {
-  const std::uint32_t most = std::min<std::uint32_t>(protocol::kMaxWorkers, info.compute_units - 1);
-  if (asked > most || most == 0) {
-    throw Error(ErrorCode::invalid_argument,
-                fmt::format("{} has room for {} workers, not {}; lower DeviceOptions::workers",
-                            info.id, most, std::max(asked, 1U)));
-  }
-  const std::uint32_t share = info.compute_units / kMultiprocessorsPerWorker;
-  return asked != 0 ? asked : std::min(std::max(share, kMinDefaultWorkers), most);
+// CUDA's default is its lowest priority, and the highest is for the back end's own streams.
+int stream_priority(const Gpu& gpu, Priority priority) {
+  const int steps_up = static_cast<int>(Priority::low) - static_cast<int>(priority);
+  return std::clamp(gpu.bottom_priority - steps_up,
+                    std::min(gpu.top_priority + 1, gpu.bottom_priority), gpu.bottom_priority);
 }
-
-LeaseOptions choose_lease(const DeviceInfo& info, const DeviceOptions& options) {
-  const auto room_bytes = static_cast<std::uint32_t>(info.max_shared_bytes) - kWorkerSharedBytes;
-  return {
-      .workers = choose_workers(info, options.workers),
-      .arena_bytes = std::min(kPreferredArenaBytes, room_bytes / kArenaAlignment * kArenaAlignment),
-      .dedicated = options.dedicated,
-      .reread_packets = options.reread_packets || !kHostWritesSectorsWhole};
-}
-
-/// Being destroyed last, it frees what the members after it have left.
-struct Sweeper {
-  ~Sweeper() { garbage::collect_if_idle(); }
-};
 
 class CudaBackend final : public detail::Backend {
  public:
   CudaBackend(const DeviceInfo& info, const DeviceOptions& options)
       : info_(info),
-        lease_(choose_lease(info, options)),
-        gpu_(Gpu::open(std::stoi(info.id.substr(info.id.find(':') + 1)))),
-        services_(gpu_),
-        transfers_(gpu_, services_),
-        keeper_(gpu_, lease_, transfers_),
-        linker_(gpu_, lease_.arena_bytes, transfers_, keeper_),
-        adopter_(make_adopter(gpu_, linker_)) {}
+        options_(options),
+        context_(Context::of(primary_context(std::stoi(info.id.substr(info.id.find(':') + 1))))),
+        gpu_(context_->gpu) {
+    if (options.workers > info.compute_units) {
+      throw Error(ErrorCode::invalid_argument,
+                  fmt::format("{} has room for {} workers, not {}; lower DeviceOptions::workers",
+                              info.id, info.compute_units, options.workers));
+    }
+  }
+  ~CudaBackend() override { garbage::collect_if_idle(); }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] std::uint32_t workers() const override {
+    const u32 most = context_->linker.limits().workers;
+    return options_.workers != 0 ? std::min(options_.workers, most) : most;
+  }
 
   void* allocate(std::size_t size_bytes, Memory memory) override {
-    const IgnoreCaptures ignore;
-    return cuda::allocate(gpu_, size_bytes, memory);
+    return cuda::allocate(gpu_, size_bytes, memory, IfFull::collect);
   }
 
   void release(void* address, std::size_t size_bytes, Memory memory) noexcept override {
@@ -142,89 +114,237 @@ class CudaBackend final : public detail::Backend {
   }
 
   void copy(void* to, const void* from, std::size_t size_bytes) override {
-    const IgnoreCaptures ignore;
-    transfers_.copy(to, from, size_bytes);
+    context_->transfers.copy(to, from, size_bytes);
   }
 
   void fill(void* to, std::size_t size_bytes, std::span<const std::byte> pattern) override {
-    const IgnoreCaptures ignore;
-    transfers_.fill(to, size_bytes, pattern);
+    context_->recall_wide_runs();
+    context_->transfers.fill(to, size_bytes, pattern);
   }
 
   std::unique_ptr<detail::Module> load(const detail::Image& image) override {
-    return load_module(gpu_, image, linker_);
+    return load_module(gpu_, image);
   }
 
-  std::unique_ptr<detail::Stream> make_stream(Priority priority) override {
-    return cuda::make_stream(gpu_, services_, lease_.workers, priority);
+  std::unique_ptr<detail::Module> adopt(const detail::GlobalFunction& function) override {
+    return adopt_function(gpu_, function);
   }
 
-  detail::Adopter* adopter() override { return adopter_.get(); }
-
-  [[nodiscard]] detail::ExecutorShape shape() const override {
-    return {.workers = lease_.workers,
-            .warps = kCrewWarps,
-            .blocks = kMaxTeams,
-            .shared_bytes = lease_.arena_bytes,
-            .shared_alignment = kArenaAlignment};
+  [[nodiscard]] bool is_brief(const detail::LoadedKernel& kernel,
+                              const Launch& launch) const override {
+    return !launch.cooperative && kernel_of(kernel).is_brief(Extents(launch));
   }
 
-  void attach(protocol::State* state, detail::Supervisor& /*supervisor*/) override {
-    keeper_.attach(state);
+  [[nodiscard]] bool may_wait(const detail::LoadedKernel& kernel) const override {
+    return kernel_of(kernel).traits().may_wait;
   }
 
-  void resume() override { keeper_.resume(); }
-  void park() override { keeper_.park(); }
-  void keep_warm(bool wanted) override { keeper_.keep_warm(wanted); }
-  [[nodiscard]] bool stopped() const override { return keeper_.stopped(); }
-
-  void update_signal(const void* port, Update::Operation operation, std::uint64_t value) override {
-    const ContextScope scope(gpu_.context);
-    const IgnoreCaptures ignore;
-    services_.update_signal(port, operation, value);
-  }
-
-  // The driver learns of a fault through the stream that it happened in, so each is asked.
-  [[nodiscard]] std::optional<std::string> fault() override {
-    if (traffic::exiting()) {
-      return "the process is exiting";
+  std::optional<std::string> prepare(const detail::LoadedKernel& loaded,
+                                     const Launch& launch) override {
+    Kernel& kernel = kernel_of(loaded);
+    if (launch.cooperative) {
+      return launch.path == Path::resident ? explain(loaded, Reason::cooperative)
+                                           : check_cooperative(kernel, Extents(launch));
     }
-    const ContextScope scope(gpu_.context);
-    const IgnoreCaptures ignore;
-    keeper_.look_for_fault();
-    if (const CUresult result = traffic::stream_fault(gpu_.context); result != CUDA_SUCCESS) {
-      keeper_.abandon(describe(result));
+    // Loading waits for running kernels, and one that waits may be waiting for this task. Nothing
+    // is known of the application's own.
+    const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds{1};
+    await_adapted(loaded, [&] {
+      return has_waiting_kernel() ||
+             (context_->linker.is_kept_out() && std::chrono::steady_clock::now() > limit);
+    });
+    if (kernel.stage() == Kernel::Stage::refused && kernel.refusal() != kLaunchesOnlyReason) {
+      return kernel.refusal();
     }
-    return keeper_.failure();
+    if (kernel.stage() == Kernel::Stage::resident && !fits(kernel, Extents(launch))) {
+      return explain(loaded, Reason::large_block);
+    }
+    return std::nullopt;
   }
+
+  bool can_run_indirect(const detail::LoadedKernel& loaded, const Launch& launch) override {
+    Kernel& kernel = kernel_of(loaded);
+    const Extents extents(launch);
+    if (launch.path == Path::launch || launch.cooperative || kernel.profile(extents).is_long() ||
+        (kernel.traits().may_wait && extents.blocks() > 1)) {
+      return false;
+    }
+    context_->linker.ask(kernel);
+    const Profile& profile = kernel.profile(extents);
+    const bool is_known_short = launch.path == Path::resident || kernel.is_brief(extents) ||
+                                profile.launched.samples() != 0 || kernel.traits().may_wait;
+    return kernel.stage() == Kernel::Stage::resident && fits(kernel, extents) && is_known_short;
+  }
+
+  abi::KernelPort child_port(const detail::LoadedKernel& loaded) override {
+    const Kernel& kernel = kernel_of(loaded);
+    await_adapted(loaded, [] { return false; });
+    if (kernel.stage() != Kernel::Stage::resident || kernel.registers > executor::kLightRegisters) {
+      throw Error(
+          ErrorCode::invalid_argument,
+          fmt::format("a running kernel can submit only resident ones of up to {} registers, "
+                      "and '{}' is not one{}",
+                      executor::kLightRegisters, loaded.info.name,
+                      kernel.stage() == Kernel::Stage::refused ? ": " + kernel.refusal() : ""));
+    }
+    return {.entry = kernel.entry().number,
+            .ragged_entry = kernel.entry().ragged_number,
+            .max_block = executor::kLightWarps * executor::kWarpThreads,
+            .argument_bytes = 0,
+            .static_shared_bytes = kernel.entry().arena_bytes,
+            .max_shared_bytes = context_->linker.limits().arena_bytes};
+  }
+
+  [[nodiscard]] std::string explain(const detail::LoadedKernel& kernel,
+                                    Reason reason) const override {
+    return cuda::explain(kernel_of(kernel), reason);
+  }
+
+  std::unique_ptr<detail::Stream> make_stream(const detail::StreamOptions& options,
+                                              detail::StreamObserver& /*observer*/) override {
+    if (options.blocking) {
+      Application::get()->note_blocking_queue();
+    }
+    StreamHandle handle =
+        make_stream_handle(gpu_, stream_priority(gpu_, options.priority), options.blocking);
+    CUstream stream = handle.get();
+    return std::make_unique<Stream>(
+        *context_, stream, std::move(handle),
+        Stream::Options{.timed = options.timed,
+                        .keep_warm = options.keep_warm,
+                        .dedicated = options.keep_warm && options_.dedicated,
+                        .is_blocking = options.blocking,
+                        .rereads = options_.reread_packets || !kHostWritesSectorsWhole,
+                        .max_workers = workers()});
+  }
+
+  // The most hardware queues that a GPU has.
+  [[nodiscard]] std::size_t concurrent_streams() const override { return 32; }
+
+  [[nodiscard]] bool fits_in_segment(const detail::Work& work) const override {
+    return Segment::takes(work);
+  }
+
+  std::unique_ptr<detail::Segment> compile(const detail::SegmentPlan& plan) override {
+    return std::make_unique<Segment>(*context_, plan);
+  }
+
+  [[nodiscard]] bool has_default_stream() const override { return Application::get() != nullptr; }
+
+  std::shared_ptr<void> record(NativeStream stream) override {
+    flush_application();
+    const ContextScope scope(gpu_.context);
+    return context_->events.record(static_cast<CUstream>(stream));
+  }
+
+  void hold(NativeStream stream, const std::shared_ptr<void>& event) override {
+    if (event) {
+      flush_application();
+      const ContextScope scope(gpu_.context);
+      check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream),
+                                       static_cast<CUevent>(event.get()), 0),
+            kHoldAction);
+    }
+  }
+
+  NativeStream blocking_stream() override {
+    std::call_once(made_blocking_stream_, [this] {
+      blocking_stream_ = make_stream_handle(gpu_, gpu_.bottom_priority, true);
+    });
+    return blocking_stream_.get();
+  }
+
+  std::function<void()> hold(NativeStream native) override {
+    flush_application();
+    const ContextScope scope(gpu_.context);
+    auto* const stream = static_cast<CUstream>(native);
+    const auto word =
+        std::make_shared<detail::Block>(context_->host_pool.allocate_zeroed(sizeof(u64)));
+    check(driver().cuStreamWaitValue64(stream, device_pointer(word->as<u64>()), 1,
+                                       CU_STREAM_WAIT_VALUE_GEQ),
+          kHoldAction);
+    context_->release_after(stream, word, true);
+    return [word] { abi::store<abi::Order::release>(word->as<u64>(), 1); };
+  }
+
+  void update_signal(const abi::SignalPort* port, abi::Request request, u64 value) override {
+    const ContextScope scope(gpu_.context);
+    context_->recall_wide_runs();
+    context_->services.update_now(port, request, value);
+  }
+
+  [[nodiscard]] bool parked() const override {
+    const auto lock = context_->lock_streams();
+    return !options_.dedicated && std::ranges::none_of(context_->streams(), &Stream::is_in_run);
+  }
+
+  [[nodiscard]] std::optional<std::string> fault() override { return context_->fault(); }
 
   detail::ClockSample sample_clock() override {
     const ContextScope scope(gpu_.context);
-    const IgnoreCaptures ignore;
-    return services_.sample_clock();
-  }
-
-  void signal_from(NativeStream stream, std::uint64_t* word) override {
-    cuda::signal_from(gpu_, static_cast<CUstream>(stream), word);
-  }
-
-  void hold(NativeStream stream, std::uint64_t* word) override {
-    // The stream that is held can stall the launches after it, so a lease must come first.
-    const traffic::Pass pass;
-    keeper_.await_launch();
-    cuda::hold(gpu_, static_cast<CUstream>(stream), word);
+    context_->recall_wide_runs();
+    return context_->services.sample_clock(context_->host_pool);
   }
 
  private:
+  static constexpr std::string_view kHoldAction = "hold the given CUDA stream";
+
+  static void flush_application() {
+    if (Application* application = Application::get()) {
+      application->flush();
+    }
+  }
+
+  [[nodiscard]] bool fits(const Kernel& kernel, const Extents& extents) const {
+    return shape_for(kernel.demand(extents), context_->linker.limits()).has_value();
+  }
+
+  /// Whoever asks for one kernel of a program this way is likely to ask for the others.
+  void await_adapted(const detail::LoadedKernel& loaded, const std::function<bool()>& gives_up) {
+    constexpr std::size_t kMaxSiblings = 64;
+    const auto& [kernel, siblings] = module_kernel_of(loaded);
+    if (kernel->stage() > Kernel::Stage::asked) {
+      return;
+    }
+    context_->linker.ask(*kernel);
+    for (const ModuleKernel& sibling :
+         siblings.first(siblings.size() <= kMaxSiblings ? siblings.size() : 0)) {
+      context_->linker.ask(*sibling.kernel);
+    }
+    context_->linker.await(*kernel, gives_up);
+  }
+
+  [[nodiscard]] bool has_waiting_kernel() const {
+    const auto lock = context_->lock_streams();
+    return std::ranges::any_of(context_->streams(), [](const Stream* stream) {
+      return stream->may_be_waiting() && stream->query() == CUDA_ERROR_NOT_READY;
+    });
+  }
+
+  [[nodiscard]] std::optional<std::string> check_cooperative(const Kernel& kernel,
+                                                             const Extents& extents) const {
+    const ContextScope scope(gpu_.context);
+    int each = 0;
+    check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.description.function,
+                                                               static_cast<int>(extents.threads()),
+                                                               extents.shared_bytes),
+          "work out a kernel's occupancy");
+    const u64 most = u64{gpu_.multiprocessors} * each;
+    if (extents.blocks() <= most) {
+      return std::nullopt;
+    }
+    return fmt::format(
+        "a cooperative launch needs all its {} blocks running together, but only {} "
+        "fit ({} on each of {} multiprocessors); use a smaller grid",
+        extents.blocks(), most, each, gpu_.multiprocessors);
+  }
+
   DeviceInfo info_;
-  LeaseOptions lease_;
-  Gpu gpu_;
-  Sweeper sweeper_;
-  Services services_;
-  Transfers transfers_;
-  Keeper keeper_;
-  Linker linker_;
-  std::unique_ptr<detail::Adopter> adopter_;
+  DeviceOptions options_;
+  std::shared_ptr<Context> context_;
+  const Gpu& gpu_;
+  std::once_flag made_blocking_stream_;
+  StreamHandle blocking_stream_;
 };
 
 std::unique_ptr<detail::Backend> open_gpu(const DeviceInfo& info, const DeviceOptions& options) {

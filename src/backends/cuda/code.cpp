@@ -61,7 +61,7 @@ void reserve_stack(CUfunction function) {
   }
 }
 
-Code::Code(const Gpu& gpu, std::string_view image, const Standstill& /*proof*/)
+Code::Code(const Gpu& gpu, std::string_view image, const Quiescence& /*proof*/)
     : context_(gpu.context), size_bytes_(image.size()) {
   const ContextScope scope(context_);
   JitOptions options;
@@ -84,10 +84,13 @@ Code::Code(const Gpu& gpu, std::string_view image, const Standstill& /*proof*/)
 }
 
 Code::~Code() {
-  garbage::add(context_, size_bytes_, [module = module_] { driver().cuModuleUnload(module); });
+  garbage::add(context_, size_bytes_, [module = module_](const Quiescence& quiescence) {
+    quiescence.drop_graphs();
+    driver().cuModuleUnload(module);
+  });
 }
 
-CUfunction Code::kernel(const std::string& symbol, const Standstill& /*proof*/) const {
+CUfunction Code::kernel(const std::string& symbol, const Quiescence& /*proof*/) const {
   // Under lazy loading too, asking for a function by name loads it.
   CUfunction function = nullptr;
   check(driver().cuModuleGetFunction(&function, module_, symbol.c_str()),
@@ -121,10 +124,13 @@ std::vector<std::string> Code::kernel_symbols() const {
 
 std::span<std::byte> Code::variable(const std::string& symbol) const {
   const ContextScope scope(context_);
+  return find_variable(module_, symbol);
+}
+
+std::span<std::byte> find_variable(CUmodule module, const std::string& symbol) {
   CUdeviceptr address = 0;
   std::size_t size_bytes = 0;
-  const CUresult result =
-      driver().cuModuleGetGlobal(&address, &size_bytes, module_, symbol.c_str());
+  const CUresult result = driver().cuModuleGetGlobal(&address, &size_bytes, module, symbol.c_str());
   if (result == CUDA_ERROR_NOT_FOUND || result == CUDA_ERROR_INVALID_VALUE) {
     return {};
   }
@@ -132,10 +138,12 @@ std::span<std::byte> Code::variable(const std::string& symbol) const {
   return {std::bit_cast<std::byte*>(address), size_bytes};
 }
 
-std::string link(const Gpu& gpu, std::span<const std::string_view> texts, unsigned max_registers) {
+std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
+                 const std::function<bool()>& is_cancelled) {
   const ContextScope scope(gpu.context);
   JitOptions options;
-  options.set(CU_JIT_MAX_REGISTERS, max_registers);
+  options.set(CU_JIT_MAX_REGISTERS,
+              std::ranges::max(inputs, {}, &LinkInput::max_registers).max_registers);
   const auto check_step = [&](CUresult result) {
     if (result != CUDA_SUCCESS) {
       options.refuse(result, ErrorCode::compile_failed, "link the resident executor");
@@ -146,9 +154,16 @@ std::string link(const Gpu& gpu, std::span<const std::string_view> texts, unsign
   check_step(driver().cuLinkCreate(options.size(), options.keys(), options.values(), &state));
   const std::unique_ptr<CUlinkState_st, decltype(Driver::cuLinkDestroy)> owner(
       state, driver().cuLinkDestroy);
-  for (const std::string_view text : texts) {
-    check_step(driver().cuLinkAddData(state, CU_JIT_INPUT_PTX, const_cast<char*>(text.data()),
-                                      text.size() + 1, "resident.ptx", 0, nullptr, nullptr));
+  for (const auto& [bytes, is_fatbin, max_registers] : inputs) {
+    if (is_cancelled()) {
+      throw Error(ErrorCode::cancelled, "the process is exiting");
+    }
+    CUjit_option key = CU_JIT_MAX_REGISTERS;
+    auto* value = std::bit_cast<void*>(std::uintptr_t{max_registers});
+    check_step(driver().cuLinkAddData(state, is_fatbin ? CU_JIT_INPUT_FATBINARY : CU_JIT_INPUT_PTX,
+                                      const_cast<char*>(bytes.data()),
+                                      bytes.size() + (is_fatbin ? 0 : 1), "resident", 1, &key,
+                                      &value));
   }
   void* cubin = nullptr;
   std::size_t size_bytes = 0;

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "backends/cuda/driver.hpp"
-#include "backends/cuda/traffic.hpp"
+#include "backends/cuda/quiescence.hpp"
 
 namespace ringlane::cuda {
 
@@ -18,17 +19,19 @@ class Code {
  public:
   /// `image` is a cubin, a fatbin, or PTX that a NUL follows. Throws Error: unsupported if it is
   /// for another architecture, and compile_failed, with the driver's log, for bad PTX.
-  Code(const Gpu& gpu, std::string_view image, const Standstill& proof);
+  Code(const Gpu& gpu, std::string_view image, const Quiescence& proof);
   Code(const Code&) = delete;
   Code& operator=(const Code&) = delete;
   ~Code();
 
   /// Loads the kernel wholly and reserves its stack, so that no launch of it has to wait for
   /// others.
-  [[nodiscard]] CUfunction kernel(const std::string& symbol, const Standstill& proof) const;
+  [[nodiscard]] CUfunction kernel(const std::string& symbol, const Quiescence& proof) const;
 
   /// In alphabetical order. Throws Error before CUDA 12.4.
   [[nodiscard]] std::vector<std::string> kernel_symbols() const;
+
+  [[nodiscard]] CUmodule module() const { return module_; }
 
   /// Empty if there is none.
   [[nodiscard]] std::span<std::byte> variable(const std::string& symbol) const;
@@ -39,11 +42,22 @@ class Code {
   std::size_t size_bytes_;
 };
 
-/// Gives every thread of the context the stack that the kernel needs. Only in a Standstill.
+/// Gives every thread of the context the stack that the kernel needs. Only in a Quiescence.
 void reserve_stack(CUfunction function);
 
-/// Compiles relocatable PTX texts, each followed by a NUL, and links them into a cubin. The driver
-/// caches each text's machine code on disk. Throws Error (compile_failed) with the driver's log.
-std::string link(const Gpu& gpu, std::span<const std::string_view> texts, unsigned max_registers);
+/// Empty if the module has no such variable. Needs the context current.
+std::span<std::byte> find_variable(CUmodule module, const std::string& symbol);
+
+struct LinkInput {
+  std::string_view bytes;  ///< Relocatable PTX that a NUL follows, or a fatbin.
+  bool is_fatbin = false;
+  unsigned max_registers = 0;
+};
+
+/// Compiles what is PTX, and links it all into a cubin. The driver caches each text's machine code
+/// on disk. Throws Error (compile_failed) with the driver's log, or (cancelled) if the process
+/// exits.
+std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
+                 const std::function<bool()>& is_cancelled);
 
 }  // namespace ringlane::cuda

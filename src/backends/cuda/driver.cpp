@@ -1,23 +1,31 @@
 #include "backends/cuda/driver.hpp"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
+
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "base/library.hpp"
 
 namespace ringlane::cuda {
 namespace {
 
-template <class Call>
-bool find(void* library, const char* symbol, Call& call) {
-  call = reinterpret_cast<Call>(dlsym(library, symbol));
-  return call != nullptr;
+thread_local bool is_loading = false;
+
+struct Retained {
+  std::mutex mutex;
+  std::set<CUcontext> contexts;
+};
+
+Retained& retained() {
+  static auto* const instance = new Retained;
+  return *instance;
 }
 
-template <class Call>
-void require(void* library, const char* symbol, Call& call) {
-  if (!find(library, symbol, call)) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("the NVIDIA driver lacks {}; install a newer one", symbol));
-  }
+template <class Function>
+void find(const SharedLibrary& library, const char* symbol, Function*& call) {
+  call = library.find<Function>(symbol);
 }
 
 std::string describe(const Driver& calls, CUresult result) {
@@ -31,9 +39,8 @@ std::string describe(const Driver& calls, CUresult result) {
 }
 
 // The executor ships as PTX, which a driver older than the toolkit cannot read.
-void check_version(void* library) {
-  decltype(&cuDriverGetVersion) get_version = nullptr;
-  require(library, "cuDriverGetVersion", get_version);
+void check_version(const SharedLibrary& library) {
+  const auto get_version = library.get<decltype(cuDriverGetVersion)>("cuDriverGetVersion");
   int version = 0;
   if (get_version(&version) != CUDA_SUCCESS || version >= CUDA_VERSION) {
     return;  // A driver that cannot tell fails cuInit too, with a better message.
@@ -49,16 +56,15 @@ void check_version(void* library) {
 }
 
 Driver load_driver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("no NVIDIA driver is installed ({})", dlerror()));
-  }
+  is_loading = true;
+  const std::unique_ptr<bool, void (*)(bool*)> loading(&is_loading,
+                                                       [](bool* flag) { *flag = false; });
+  const SharedLibrary library("libcuda.so.1", "no NVIDIA driver is installed, or it is too old");
   check_version(library);
 
   Driver calls;
 #define RINGLANE_QUOTE(symbol) #symbol
-#define RINGLANE_REQUIRE(call) require(library, RINGLANE_QUOTE(call), calls.call);
+#define RINGLANE_REQUIRE(call) calls.call = library.get<decltype(::call)>(RINGLANE_QUOTE(call));
   RINGLANE_DRIVER_CALLS(RINGLANE_REQUIRE)
 #undef RINGLANE_REQUIRE
 #undef RINGLANE_QUOTE
@@ -67,6 +73,8 @@ Driver load_driver() {
   find(library, "cuFuncLoad", calls.cuFuncLoad);
   find(library, "cuFuncGetName", calls.cuFuncGetName);
   find(library, "cuMemGetHandleForAddressRange", calls.cuMemGetHandleForAddressRange);
+  find(library, "cuKernelGetFunction", calls.cuKernelGetFunction);
+  find(library, "cuKernelGetLibrary", calls.cuKernelGetLibrary);
   find(library, "cuFuncGetParamInfo", calls.cuFuncGetParamInfo);
 
   if (const CUresult result = calls.cuInit(0); result != CUDA_SUCCESS) {
@@ -81,6 +89,13 @@ Driver load_driver() {
 const Driver& driver() {
   static const Driver calls = load_driver();
   return calls;
+}
+
+bool is_loading_driver() { return is_loading; }
+
+bool is_retained(CUcontext context) {
+  const std::scoped_lock lock(retained().mutex);
+  return retained().contexts.contains(context);
 }
 
 std::string describe(CUresult result) { return describe(driver(), result); }
@@ -128,27 +143,45 @@ ContextScope::ContextScope(CUcontext context) {
   CUcontext current = nullptr;
   driver().cuCtxGetCurrent(&current);
   pushed_ = current != context && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
 }
 
 ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
   if (pushed_) {
     CUcontext popped = nullptr;
     driver().cuCtxPopCurrent(&popped);
   }
 }
 
-Gpu Gpu::open(int ordinal) {
-  const CUdevice device = device_at(ordinal);
+CUcontext primary_context(int ordinal) {
+  CUcontext context = nullptr;
+  check(driver().cuDevicePrimaryCtxRetain(&context, device_at(ordinal)),
+        fmt::format("open cuda:{}", ordinal));
+  const std::scoped_lock lock(retained().mutex);
+  retained().contexts.insert(context);
+  return context;
+}
+
+Gpu Gpu::of(CUcontext context) {
+  constexpr std::string_view kAction = "read the GPU's properties";
+  const ContextScope scope(context);
+  CUdevice device = 0;
+  check(driver().cuCtxGetDevice(&device), kAction);
   Gpu gpu{
-      .ordinal = ordinal,
+      .ordinal = device,
+      .context = context,
       .multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-      .max_shared_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
-  const std::string action = fmt::format("open cuda:{}", ordinal);
-  check(driver().cuDeviceTotalMem(&gpu.memory_bytes, device), action);
-  check(driver().cuDevicePrimaryCtxRetain(&gpu.context, device), action);
-  const ContextScope scope(gpu.context);
-  check(driver().cuCtxGetStreamPriorityRange(&gpu.bottom_priority, &gpu.top_priority), action);
+      .max_shared_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .compute_capability = cuda::compute_capability(device)};
+  check(driver().cuDeviceTotalMem(&gpu.memory_bytes, device), kAction);
+  check(driver().cuCtxGetStreamPriorityRange(&gpu.bottom_priority, &gpu.top_priority), kAction);
   return gpu;
+}
+
+std::uint32_t compute_capability(CUdevice device) {
+  return 10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
 CUdevice device_at(int ordinal) {

@@ -16,6 +16,7 @@ namespace ringlane::cuda {
 // member, its type and the symbol that is looked up alike, so they cannot disagree.
 #define RINGLANE_DRIVER_CALLS(X)                 \
   X(cuCtxGetCurrent)                             \
+  X(cuCtxGetDevice)                              \
   X(cuCtxGetLimit)                               \
   X(cuCtxGetStreamPriorityRange)                 \
   X(cuCtxPopCurrent)                             \
@@ -33,12 +34,22 @@ namespace ringlane::cuda {
   X(cuEventQuery)                                \
   X(cuEventRecord)                               \
   X(cuFuncGetAttribute)                          \
+  X(cuFuncGetModule)                             \
   X(cuFuncSetAttribute)                          \
   X(cuGetErrorName)                              \
   X(cuGetErrorString)                            \
+  X(cuGraphAddEmptyNode)                         \
+  X(cuGraphAddKernelNode)                        \
+  X(cuGraphCreate)                               \
+  X(cuGraphDestroy)                              \
+  X(cuGraphExecDestroy)                          \
+  X(cuGraphExecKernelNodeSetParams)              \
+  X(cuGraphInstantiateWithFlags)                 \
+  X(cuGraphLaunch)                               \
   X(cuInit)                                      \
   X(cuLaunchCooperativeKernel)                   \
   X(cuLaunchKernel)                              \
+  X(cuLaunchKernelEx)                            \
   X(cuLinkAddData)                               \
   X(cuLinkComplete)                              \
   X(cuLinkCreate)                                \
@@ -55,6 +66,7 @@ namespace ringlane::cuda {
   X(cuModuleLoadDataEx)                          \
   X(cuModuleUnload)                              \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
+  X(cuOccupancyMaxActiveClusters)                \
   X(cuPointerGetAttributes)                      \
   X(cuStreamCreateWithPriority)                  \
   X(cuStreamDestroy)                             \
@@ -81,12 +93,22 @@ struct Driver {
   // Finishes the lazy loading of a kernel. Null before CUDA 12.4.
   CUresult (*cuFuncLoad)(CUfunction) = nullptr;
 
+  // Only the interposer needs these. They are null before CUDA 12.5.
+  CUresult (*cuKernelGetFunction)(CUfunction*, CUkernel) = nullptr;
+  CUresult (*cuKernelGetLibrary)(CUlibrary*, CUkernel) = nullptr;
+
   // Only exporting a dma-buf needs this. It may be null.
   decltype(&::cuMemGetHandleForAddressRange) cuMemGetHandleForAddressRange = nullptr;
 };
 
 /// Loads and initialises the driver on first use. Throws Error, with the reason, if that fails.
 const Driver& driver();
+
+/// Whether this thread is looking the driver's calls up for driver(), which needs the real ones.
+bool is_loading_driver();
+
+/// Whether primary_context() has given this one out.
+bool is_retained(CUcontext context);
 
 /// "CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure".
 std::string describe(CUresult result);
@@ -108,6 +130,9 @@ inline CUdeviceptr device_pointer(const void* address) {
 }
 
 /// Makes a context current, and then gives the thread back the one that it had.
+///
+/// While any thread captures a graph, a query, a wait or an allocation fails and spoils the
+/// capture. In a scope, they do not.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
@@ -117,37 +142,29 @@ class ContextScope {
 
  private:
   bool pushed_ = false;
-};
-
-/// While any thread captures a graph, a query, a wait or an allocation fails and spoils the
-/// capture, unless it is made in one of these. Whatever a thread of ours may call needs one.
-class IgnoreCaptures {
- public:
-  IgnoreCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  IgnoreCaptures(const IgnoreCaptures&) = delete;
-  IgnoreCaptures& operator=(const IgnoreCaptures&) = delete;
-  ~IgnoreCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// One GPU and its primary context.
+/// The GPU's primary context. It is kept for the life of the process, as the CUDA runtime keeps it:
+/// making it takes a third of a second, and memory may be freed after its device has closed.
+CUcontext primary_context(int ordinal);
+
+/// One context, and its GPU.
 struct Gpu {
-  /// The context is kept for the life of the process, as the CUDA runtime keeps it: making it takes
-  /// a third of a second, and memory may be freed after its device has closed.
-  static Gpu open(int ordinal);
+  static Gpu of(CUcontext context);
 
   int ordinal = 0;
   CUcontext context = nullptr;
   std::uint32_t multiprocessors = 0;
   std::uint32_t max_shared_bytes = 0;  ///< For a block that opts in.
   std::size_t memory_bytes = 0;
-  int top_priority = 0;  ///< Lower numbers are more urgent.
+  std::uint32_t compute_capability = 0;  ///< 90 for 9.0.
+  int top_priority = 0;                  ///< Lower numbers are more urgent.
   int bottom_priority = 0;
 };
 
 CUdevice device_at(int ordinal);
+std::uint32_t compute_capability(CUdevice device);
 std::uint32_t attribute(CUdevice device, CUdevice_attribute which);
 std::uint32_t attribute(CUfunction function, CUfunction_attribute which);
 

@@ -6,8 +6,7 @@
 
 namespace ringlane::cuda {
 
-/// The PTX that defines the executor's `ringlane_entries`, given the adapted kernels' symbols by
-/// entry. An entry with an empty symbol does nothing.
+/// PTX that defines the executor's `ringlane_entries`. An entry with no symbol does nothing.
 std::string entry_table(std::span<const std::string_view> symbols);
 
 }  // namespace ringlane::cuda

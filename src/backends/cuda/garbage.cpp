@@ -5,7 +5,7 @@
 #include <deque>
 #include <thread>
 
-#include "backends/cuda/traffic.hpp"
+#include "backends/cuda/quiescence.hpp"
 #include "base/thread.hpp"
 
 namespace ringlane::cuda::garbage {
@@ -13,26 +13,28 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Past this, executors are paused to make room.
+// Past this, streams are paused to make room.
 constexpr std::size_t kMaxPileBytes = std::size_t{256} << 20U;
 // Small things hold more of the driver's resources than their size says.
 constexpr std::size_t kMinItemBytes = std::size_t{1} << 20U;
 constexpr std::chrono::milliseconds kLookInterval{50};
 // A task that arrives while an idle GPU is being tidied waits about this long at most.
 constexpr std::chrono::milliseconds kIdleSlice{1};
+// Enough for a run that has nothing to do to end.
+constexpr std::chrono::microseconds kIdlePatience{100};
 constexpr std::chrono::microseconds kMaxPatience = std::chrono::seconds{4};
 
 struct Item {
   CUcontext context;
   std::size_t size_bytes;
-  std::function<void()> dispose;
+  std::function<void(const Quiescence&)> dispose;
   Urgency urgency;
 };
 
 class Collector {
  public:
   Collector() {
-    start_thread("freeing GPU memory", [this] { run(); }).detach();
+    start_thread("free memory", [this] { run(); }).detach();
   }
 
   void add(Item item) {
@@ -46,22 +48,34 @@ class Collector {
     }
   }
 
+  void forget(CUcontext context) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(items_, [&](const Item& item) {
+      if (item.context == context) {
+        pile_bytes_ -= item.size_bytes;
+        urgent_items_ -= item.urgency == Urgency::at_once ? 1 : 0;
+      }
+      return item.context == context;
+    });
+  }
+
   /// Counts the item that is being disposed of.
   std::size_t pile_bytes() {
     const std::lock_guard lock(mutex_);
     return pile_bytes_;
   }
 
-  /// What is added meanwhile is left, so that the Standstill ends.
-  void dispose(const Standstill& /*proof*/, Clock::time_point deadline = Clock::time_point::max()) {
+  /// What is added meanwhile is left, so that the Quiescence ends.
+  void dispose(const Quiescence& quiescence,
+               Clock::time_point deadline = Clock::time_point::max()) {
     std::unique_lock lock(mutex_);
-    for (std::size_t left = items_.size(); left > 0 && !traffic::exiting(); --left) {
+    for (std::size_t left = items_.size(); left > 0 && !items_.empty() && !is_exiting(); --left) {
       const Item item = std::move(items_.front());
       items_.pop_front();
       lock.unlock();
       {
         const ContextScope scope(item.context);
-        item.dispose();
+        item.dispose(quiescence);
       }
       lock.lock();
       pile_bytes_ -= item.size_bytes;
@@ -83,40 +97,40 @@ class Collector {
   }
 
   bool try_dispose(std::chrono::microseconds patience, Clock::time_point deadline) {
-    const std::optional<Standstill> standstill = Standstill::attempt(patience);
-    if (standstill) {
-      dispose(*standstill, deadline);
+    const std::optional<Quiescence> quiescence = Quiescence::attempt(patience);
+    if (quiescence) {
+      dispose(*quiescence, deadline);
     }
-    return standstill.has_value();
+    return quiescence.has_value();
   }
 
   void dispose_while_idle() {
-    while (pile_bytes() > 0 && !traffic::flowing() && try_dispose({}, Clock::now() + kIdleSlice)) {
+    while (pile_bytes() > 0 && Quiescence::is_near() &&
+           try_dispose(kIdlePatience, Clock::now() + kIdleSlice)) {
       std::this_thread::sleep_for(kIdleSlice);
     }
   }
 
   void run() {
-    const IgnoreCaptures ignore;
-    auto patience = Standstill::kFirstPatience;
-    while (!traffic::exiting()) {
+    auto patience = Quiescence::kFirstPatience;
+    while (!is_exiting()) {
       if (!await_items()) {
         dispose_while_idle();
       } else if (try_dispose(patience, Clock::time_point::max())) {
-        patience = Standstill::kFirstPatience;
+        patience = Quiescence::kFirstPatience;
         std::this_thread::sleep_for(kIdleSlice);
       } else {
         // Work is held back for a fifth of the time at most, and for long only to bound the pile.
         std::this_thread::sleep_for(4 * patience);
         patience = pile_bytes() >= kMaxPileBytes ? std::min(2 * patience, kMaxPatience)
-                                                 : Standstill::kFirstPatience;
+                                                 : Quiescence::kFirstPatience;
       }
     }
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Item> items_;  // Taken from only in a Standstill, so by one thread at a time.
+  std::deque<Item> items_;  // Taken from only in a Quiescence, so by one thread at a time.
   std::size_t pile_bytes_ = 0;
   std::size_t urgent_items_ = 0;
 };
@@ -129,23 +143,25 @@ Collector& collector() {
 
 }  // namespace
 
-void add(CUcontext context, std::size_t size_bytes, std::function<void()> dispose,
+void add(CUcontext context, std::size_t size_bytes, std::function<void(const Quiescence&)> dispose,
          Urgency urgency) {
   collector().add({context, std::max(size_bytes, kMinItemBytes), std::move(dispose), urgency});
 }
 
+void forget(CUcontext context) { collector().forget(context); }
+
 void collect() {
   if (collector().pile_bytes() > 0) {
-    collector().dispose(Standstill::reach("free the memory that is no longer used"));
+    collector().dispose(Quiescence::reach("free the memory that is no longer used"));
   }
 }
 
 void collect_if_idle() {
-  if (traffic::flowing()) {
+  if (collector().pile_bytes() == 0 || !Quiescence::is_near()) {
     return;
   }
-  if (const std::optional<Standstill> standstill = Standstill::attempt({})) {
-    collector().dispose(*standstill);
+  if (const std::optional<Quiescence> quiescence = Quiescence::attempt(kIdlePatience)) {
+    collector().dispose(*quiescence);
   }
 }
 

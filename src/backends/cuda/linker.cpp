@@ -1,245 +1,338 @@
 #include "backends/cuda/linker.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <optional>
 
-#include "backends/cuda/device/executor_abi.hpp"
+#include "backends/cuda/application.hpp"
+#include "backends/cuda/context.hpp"
 #include "backends/cuda/entry_table.hpp"
+#include "base/thread.hpp"
 #include "compile/hash.hpp"
-#include "embedded/executor_ptx.hpp"
+#include "compile/signature.hpp"
+#include "embedded/executor_heavy_fatbin.hpp"
+#include "embedded/executor_light_fatbin.hpp"
 
 namespace ringlane::cuda {
-
-struct Residency {
-  struct Entry {
-    std::uint16_t number;
-    std::string symbol;
-  };
-
-  std::string prefix;
-  ptx::Adapted adapted;
-  std::vector<Entry> entries;
-  std::vector<void*> variables;  // The contents of adapted.table_symbol.
-};
-
 namespace {
 
-using ResidentSpan = std::span<const std::shared_ptr<const Residency>>;
+using namespace executor;
 
-/// The symbol of each entry, up to the last that is in use. Entry 0 never is.
-std::vector<std::string_view> symbols_by_entry(ResidentSpan residents) {
-  std::vector<std::string_view> symbols(1);
-  for (const auto& resident : residents) {
-    for (const Residency::Entry& entry : resident->entries) {
-      symbols.resize(std::max<std::size_t>(symbols.size(), entry.number + 1));
-      symbols[entry.number] = entry.symbol;
+/// A larger batch saves links, but keeps its first kernel waiting.
+constexpr std::size_t kMaxLinkBatch = 64;
+/// Time for the other kernels of an application's loop to join the batch.
+constexpr std::chrono::microseconds kGathering{300};
+
+/// The most workers that one cluster can have: 16, 8 or none.
+u32 find_cluster_workers(CUfunction function, u32 arena_bytes, u32 most) {
+  driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  for (u32 workers = std::min(16U, std::bit_floor(most)); workers > 1; workers /= 2) {
+    CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .pad = {}, .value = {}};
+    cluster.value.clusterDim = {workers, 1, 1};
+    const u32 threads = attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    const CUlaunchConfig config{workers, 1, 1, threads, 1, 1, arena_bytes, nullptr, &cluster, 1};
+    if (int clusters = 0;
+        driver().cuOccupancyMaxActiveClusters(&clusters, function, &config) == CUDA_SUCCESS &&
+        clusters > 0) {
+      return workers;
     }
   }
-  return symbols;
+  return 0;
 }
 
-/// The lowest comes last.
-std::vector<std::uint16_t> free_entries(ResidentSpan residents) {
-  const std::vector<std::string_view> symbols = symbols_by_entry(residents);
-  std::vector<std::uint16_t> numbers;
-  for (std::uint16_t number = kMaxEntries - 1; number > 0; --number) {
-    if (number >= symbols.size() || symbols[number].empty()) {
-      numbers.push_back(number);
+/// In the unadapted module. Nothing if the driver does not give one of them.
+std::optional<std::vector<void*>> find_variables(const Kernel& kernel,
+                                                 std::span<const std::string> symbols) {
+  std::vector<void*> addresses;
+  kernel.description.source->if_loaded([&] {
+    for (const std::string& symbol : symbols) {
+      if (void* address = find_variable(kernel.description.module, symbol).data()) {
+        addresses.push_back(address);
+      }
     }
-  }
-  return numbers;
-}
-
-// The same program gets the same text in every run, so the driver finds its machine code cached.
-std::string choose_prefix(std::string_view text, ResidentSpan residents) {
-  const std::uint64_t hash = detail::checksum(text);
-  for (std::size_t duplicates = 0;; ++duplicates) {
-    std::string prefix = fmt::format("rl{:016x}n{}x", hash, duplicates);
-    if (std::ranges::none_of(residents, [&](const auto& each) { return each->prefix == prefix; })) {
-      return prefix;
-    }
-  }
-}
-
-void* address_of(const std::string& symbol, const Code& code) {
-  void* address = code.variable(symbol).data();
-  if (address == nullptr) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("the driver does not give the address of variable '{}'", symbol));
-  }
-  return address;
-}
-
-std::vector<detail::LoadedKernel*> candidates_of(const Applicant& applicant) {
-  std::vector<detail::LoadedKernel*> candidates;
-  for (detail::LoadedKernel& kernel : applicant.kernels) {
-    if (kernel.info.path == Path::resident) {
-      candidates.push_back(&kernel);
-    }
-  }
-  return candidates;
-}
-
-/// Takes a kernel's entries from `free`, or demotes it.
-void place(detail::LoadedKernel& kernel, const ptx::AdaptedKernel& adapted,
-           std::uint32_t arena_bytes, std::vector<std::uint16_t>& free, Residency& residency) {
-  const std::uint32_t shared_bytes =
-      std::max(adapted.entry.arena_bytes, adapted.ragged.arena_bytes);
-  // The core tells by the number alone whether to call the idle lanes.
-  const bool two_entries = adapted.takes_idle_lanes;
-  if (shared_bytes > arena_bytes) {
-    demote(kernel, fmt::format("it needs {} bytes of shared memory, and a worker has {}",
-                               shared_bytes, arena_bytes));
-  } else if (free.size() < (two_entries ? 2 : 1)) {
-    demote(kernel, fmt::format("the executor's {} entries are all in use; drop the programs that "
-                               "are no longer needed",
-                               kMaxEntries - 1));
-  } else {
-    const auto take = [&](const ptx::AdaptedFunction& function) {
-      residency.entries.push_back({free.back(), function.symbol});
-      free.pop_back();
-      return residency.entries.back().number;
-    };
-    const std::uint16_t entry = take(adapted.entry);
-    kernel.resident = {.entry = entry,
-                       .ragged_entry = two_entries ? take(adapted.ragged) : entry,
-                       .shared_bytes = shared_bytes};
-  }
-}
-
-void prepare_executor(CUfunction executor, std::uint32_t arena_bytes) {
-  if (attribute(executor, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) < kWorkerThreads) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("the executor would need {} registers, and its threads have {}",
-                            attribute(executor, CU_FUNC_ATTRIBUTE_NUM_REGS), kWorkerRegisters));
-  }
-  check(driver().cuFuncSetAttribute(executor, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    static_cast<int>(arena_bytes)),
-        "give the executor its shared memory");
+  });
+  return addresses.size() == symbols.size() ? std::optional(addresses) : std::nullopt;
 }
 
 }  // namespace
 
-void demote(detail::LoadedKernel& kernel, std::string reason) {
-  kernel.resident.reset();
-  kernel.info.path = Path::launch;
-  kernel.info.reason = std::move(reason);
-}
+Linker::Linker(Context& context)
+    : context_(context),
+      max_workers_(std::min(context.gpu.multiprocessors, kMaxWorkers)),
+      max_arena_bytes_(
+          std::min(kMaxArenaBytes, (context.gpu.max_shared_bytes - kWorkerSharedBytes) /
+                                       kArenaAlignment * kArenaAlignment)) {}
 
-Linker::Linker(const Gpu& gpu, std::uint32_t arena_bytes, Transfers& transfers, Keeper& keeper)
-    : gpu_(gpu), arena_bytes_(arena_bytes), transfers_(transfers), keeper_(keeper) {
-  relink({});
-}
-
-std::shared_ptr<const Residency> Linker::admit(const ptx::Module& module, std::string_view text,
-                                               const Code& code,
-                                               std::span<detail::LoadedKernel> kernels) {
-  std::shared_ptr<const Residency> residency;
-  const Applicant applicant{module, text,
-                            [&](const std::string& symbol) { return address_of(symbol, code); },
-                            kernels, residency};
-  admit({&applicant, 1});
-  return residency;
-}
-
-void Linker::admit(std::span<const Applicant> applicants) {
-  try {
-    add(applicants);
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::device_lost) {
-      throw;
-    }
-    // Halving finds the one that is at fault. A timeout is nobody's.
-    if (applicants.size() > 1 && error.code() != ErrorCode::timeout) {
-      admit(applicants.first(applicants.size() / 2));
-      admit(applicants.subspan(applicants.size() / 2));
-      return;
-    }
-    for (const Applicant& applicant : applicants) {
-      for (detail::LoadedKernel* kernel : candidates_of(applicant)) {
-        demote(*kernel, error.what());
-      }
-    }
-  }
-}
-
-void Linker::add(std::span<const Applicant> applicants) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(residents_, [](const auto& each) { return each.expired(); });
-  Residents residents;
-  for (const auto& each : residents_) {
-    if (auto resident = each.lock()) {
-      residents.push_back(std::move(resident));
-    }
-  }
-
-  std::vector<const Applicant*> placed;
-  for (const Applicant& applicant : applicants) {
-    if (auto residency = prepare(applicant, residents)) {
-      residents.push_back(std::move(residency));
-      placed.push_back(&applicant);
-    }
-  }
-  if (placed.empty()) {
+void Linker::ask(Kernel& kernel) {
+  if (!kernel.mark_asked()) {
     return;
   }
-  relink(residents);
-  const ResidentSpan added = std::span{residents}.last(placed.size());
-  for (std::size_t index = 0; index < added.size(); ++index) {
-    placed[index]->residency = added[index];
-    residents_.push_back(added[index]);
+  const std::scoped_lock lock(mutex_);
+  asked_.push_back(kernel.weak_from_this());
+  if (!thread_.joinable() && !stopping_) {
+    thread_ = start_thread("adapt", [this] { run(); });
+  }
+  changed_.notify_all();
+}
+
+void Linker::await(const Kernel& kernel, const std::function<bool()>& gives_up) {
+  constexpr std::chrono::milliseconds kInterval{1};
+  std::unique_lock lock(mutex_);
+  while (!changed_.wait_for(lock, kInterval,
+                            [&] { return stopping_ || kernel.stage() != Kernel::Stage::asked; })) {
+    lock.unlock();
+    if (gives_up()) {
+      return;
+    }
+    lock.lock();
   }
 }
 
-/// Null if none of its kernels gets an entry.
-std::shared_ptr<const Residency> Linker::prepare(const Applicant& applicant,
-                                                 const Residents& residents) const {
-  const std::vector<detail::LoadedKernel*> kernels = candidates_of(applicant);
+void Linker::stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) {
+    thread_.join();
+  }
+}
+
+void Linker::run() {
+  const ContextScope scope(context_.gpu.context);
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return stopping_ || !asked_.empty(); });
+    if (changed_.wait_for(lock, kGathering, [&] { return stopping_.load(); })) {
+      return;
+    }
+    std::vector<std::shared_ptr<Kernel>> batch;
+    for (; !asked_.empty() && batch.size() < kMaxLinkBatch; asked_.pop_front()) {
+      if (std::shared_ptr<Kernel> kernel = asked_.front().lock()) {
+        batch.push_back(std::move(kernel));
+      }
+    }
+    lock.unlock();
+    std::erase_if(batch, [](const auto& kernel) { return kernel->read_source() == nullptr; });
+    add(batch);
+    lock.lock();
+    changed_.notify_all();
+  }
+}
+
+/// Admits or refuses each of the kernels.
+void Linker::add(std::span<const std::shared_ptr<Kernel>> kernels) try {
   if (kernels.empty()) {
-    return nullptr;
+    return;
   }
-  std::vector<std::string> symbols;
-  symbols.reserve(kernels.size());
-  for (const detail::LoadedKernel* kernel : kernels) {
-    symbols.push_back(kernel->info.symbol);
+  Members members = members_;
+  std::erase_if(members, [](const auto& member) {
+    const std::shared_ptr<Kernel> kernel = member->kernel.lock();
+    return !kernel || kernel->stage() != Kernel::Stage::resident ||
+           kernel->description.source->is_unloaded();
+  });
+  const std::size_t known = members.size();
+  for (const std::shared_ptr<Kernel>& kernel : kernels) {
+    members.push_back(adapt(*kernel, members));
   }
-  const auto residency = std::make_shared<Residency>();
-  residency->prefix = choose_prefix(applicant.identity, residents);
-  residency->adapted = applicant.module.adapt(symbols, residency->prefix);
-  for (const std::string& symbol : residency->adapted.variables) {
-    residency->variables.push_back(applicant.address_of(symbol));
-  }
+  const bool has_heavy = std::ranges::any_of(members, &Member::is_heavy);
+  const std::string light = link_executor(members, false);
+  const std::string heavy = has_heavy ? link_executor(members, true) : "";
+  context_.prepare_for_runs();
 
-  std::vector<std::uint16_t> free = free_entries(residents);
+  // Tasks flow on the old executors until here, and on the new ones as soon as this ends.
+  const Quiescence quiescence = await_quiescence();
+  std::vector<bool> has_variables;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
-    place(*kernels[index], residency->adapted.kernels[index], arena_bytes_, free, *residency);
+    Member& member = *members[known + index];
+    const auto found = find_variables(*kernels[index], member.adapted.variables);
+    member.variables = found.value_or(std::vector<void*>{});
+    has_variables.push_back(found.has_value());
   }
-  return residency->entries.empty() ? nullptr : residency;
-}
-
-void Linker::relink(const Residents& residents) {
-  const std::string table = entry_table(symbols_by_entry(residents));
-  std::vector<std::string_view> texts{embedded::executor_ptx(), table};
-  for (const auto& resident : residents) {
-    texts.emplace_back(resident->adapted.text);
+  Executor loaded = load(light, members, false, quiescence);
+  if (has_heavy) {
+    executors_[1] = load(heavy, members, true, quiescence);
   }
-  const std::string cubin = link(gpu_, texts, kWorkerRegisters);
-
-  // Tasks flow on the old executor until here, and on the new one as soon as this ends.
-  const ContextScope scope(gpu_.context);
-  const Standstill standstill = Standstill::reach("load the resident executor");
-  auto code = std::make_unique<Code>(gpu_, cubin, standstill);
-  CUfunction executor = code->kernel("ringlane_executor", standstill);
-  prepare_executor(executor, arena_bytes_);
-  for (const auto& resident : residents) {
-    if (const std::span addresses{resident->variables}; !addresses.empty()) {
-      transfers_.copy(address_of(resident->adapted.table_symbol, *code), addresses.data(),
-                      addresses.size_bytes());
+  executors_[0] = std::move(loaded);
+  members_ = std::move(members);
+  for (std::size_t index = 0; index < kernels.size(); ++index) {
+    if (has_variables[index]) {
+      kernels[index]->admit(members_[known + index]->entry);
+    } else {
+      kernels[index]->refuse(
+          "the driver does not say where one of its variables is; declare that outside any "
+          "function");
     }
   }
-  keeper_.install(std::move(code), executor, standstill);
+} catch (const Error& error) {
+  // Halving finds the one that is at fault.
+  if (kernels.size() == 1 || error.code() == ErrorCode::cancelled ||
+      error.code() == ErrorCode::device_lost) {
+    for (const std::shared_ptr<Kernel>& kernel : kernels) {
+      kernel->refuse(error.what());
+    }
+  } else {
+    add(kernels.first(kernels.size() / 2));
+    add(kernels.subspan(kernels.size() / 2));
+  }
+}
+
+std::shared_ptr<Linker::Member> Linker::adapt(Kernel& kernel, const Members& others) const {
+  Source& source = *kernel.description.source;
+  const std::string& symbol = kernel.description.symbol;
+  const auto member = std::make_shared<Member>();
+  member->kernel = kernel.weak_from_this();
+  member->is_heavy = kernel.registers > kLightRegisters;
+
+  // A kernel gets the same text in every run, so the driver finds its machine code cached.
+  const u64 hash = source.identity() ^ detail::checksum(symbol);
+  for (std::size_t twins = 0;
+       twins == 0 || std::ranges::count(others, member->prefix, &Member::prefix) != 0; ++twins) {
+    member->prefix = fmt::format("rl{:016x}n{}x", hash, twins);
+  }
+  member->adapted = source.module().adapt({symbol}, member->prefix);
+  const ptx::AdaptedKernel& adapted = member->adapted.kernels.front();
+
+  std::vector<bool> is_taken(kMaxEntries);
+  is_taken[0] = true;
+  for (const auto& other : others) {
+    is_taken[other->entry.number] = is_taken[other->entry.ragged_number] = true;
+  }
+  const auto take_number = [&] {
+    const auto free = std::find(is_taken.begin(), is_taken.end(), false);
+    if (free == is_taken.end()) {
+      throw Error(
+          ErrorCode::unsupported,
+          fmt::format("the executor's {} entries are all in use; drop the programs that are "
+                      "no longer needed",
+                      kMaxEntries - 1));
+    }
+    *free = true;
+    return static_cast<u16>(free - is_taken.begin());
+  };
+  // Whether to call the idle lanes is told by the number alone.
+  member->entry.number = take_number();
+  member->entry.ragged_number = adapted.takes_idle_lanes ? take_number() : member->entry.number;
+  member->entry.arena_bytes = std::max(adapted.entry.arena_bytes, adapted.ragged.arena_bytes);
+  return member;
+}
+
+std::string Linker::link_executor(const Members& members, bool is_heavy) const {
+  std::vector<LinkInput> inputs{
+      {is_heavy ? embedded::executor_heavy_fatbin() : embedded::executor_light_fatbin(), true,
+       is_heavy ? kHeavyRegisters : kLightRegisters}};
+  std::vector<std::string_view> symbols(1);
+  for (const auto& member : members) {
+    if (is_heavy || !member->is_heavy) {
+      const Kernel::Entry& entry = member->entry;
+      const ptx::AdaptedKernel& adapted = member->adapted.kernels.front();
+      symbols.resize(
+          std::max<std::size_t>({symbols.size(), entry.number + 1U, entry.ragged_number + 1U}));
+      symbols[entry.ragged_number] = adapted.ragged.symbol;
+      symbols[entry.number] = adapted.entry.symbol;
+      inputs.push_back(
+          {member->adapted.text, false, member->is_heavy ? kHeavyRegisters : kLightRegisters});
+    }
+  }
+  const std::string table = entry_table(symbols);
+  inputs.push_back({table, false, kLightRegisters});
+  return link(context_.gpu, inputs, [this] { return stopping_.load(); });
+}
+
+/// No task needs this, so it waits for as long as it takes, and holds tasks up only briefly.
+Quiescence Linker::await_quiescence() {
+  constexpr std::chrono::microseconds kLongestPause = std::chrono::milliseconds{50};
+  constexpr std::chrono::microseconds kLongestPatience = 4 * Quiescence::kFirstPatience;
+  for (auto pause = Quiescence::kFirstPatience;; pause = std::min(2 * pause, kLongestPause)) {
+    // A kernel that waits may be waiting for what an attempt holds back.
+    if (context_.waiting_blocks.load() == 0 || Quiescence::is_near()) {
+      if (std::optional<Quiescence> quiescence =
+              Quiescence::attempt(std::min(2 * pause, kLongestPatience))) {
+        is_kept_out_.store(false, std::memory_order_relaxed);
+        return std::move(*quiescence);
+      }
+    }
+    is_kept_out_.store(Application::get() != nullptr, std::memory_order_relaxed);
+    std::unique_lock lock(mutex_);
+    if (is_exiting() || changed_.wait_for(lock, pause, [&] { return stopping_.load(); })) {
+      throw Error(ErrorCode::cancelled, "the process is exiting");
+    }
+  }
+}
+
+Linker::Executor Linker::load(const std::string& cubin, const Members& members, bool is_heavy,
+                              const Quiescence& quiescence) {
+  Executor loaded{.code = std::make_unique<Code>(context_.gpu, cubin, quiescence)};
+  const u32 arena_bytes = max_arena_bytes_ + kArenaAlignment;
+  const u32 threads = (is_heavy ? kHeavyWarps : kLightWarps) * kWarpThreads;
+  u32 cluster_workers = context_.gpu.compute_capability >= 90 ? max_workers_ : 0;
+  for (const auto& [function, symbol] : {std::pair{&loaded.serve, "ringlane_serve"},
+                                         {&loaded.replay, "ringlane_replay"},
+                                         {&loaded.run_children, "ringlane_run_children"}}) {
+    *function = loaded.code->kernel(symbol, quiescence);
+    if (attribute(*function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) < threads) {
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("the executor would need {} registers for it",
+                              attribute(*function, CU_FUNC_ATTRIBUTE_NUM_REGS)));
+    }
+    check(driver().cuFuncSetAttribute(*function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(arena_bytes)),
+          "give the executor its shared memory");
+    if (cluster_workers != 0) {
+      cluster_workers = find_cluster_workers(*function, arena_bytes, cluster_workers);
+    }
+  }
+  cluster_workers_.store(cluster_workers, std::memory_order_relaxed);
+  for (const auto& member : members) {
+    if (const std::span addresses{member->variables};
+        !addresses.empty() && (is_heavy || !member->is_heavy)) {
+      context_.transfers.copy(loaded.code->variable(member->adapted.table_symbol).data(),
+                              addresses.data(), addresses.size_bytes());
+    }
+  }
+  return loaded;
+}
+
+void Linker::launch(CUfunction function, void* argument, RunSetup& setup, const RunShape& shape,
+                    CUstream stream) const {
+  const bool is_cluster = shape.workers > 1 && shape.workers <= limits().cluster_workers &&
+                          std::has_single_bit(shape.workers);
+  setup.width = shape.workers == 1 ? Width::block : is_cluster ? Width::cluster : Width::grid;
+  setup.arena_bytes = shape.arena_bytes;
+  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .pad = {}, .value = {}};
+  cluster.value.clusterDim = {shape.workers, 1, 1};
+  const CUlaunchConfig config{shape.workers,
+                              1,
+                              1,
+                              shape.warps * kWarpThreads,
+                              1,
+                              1,
+                              shape.arena_bytes + kArenaAlignment,
+                              stream,
+                              &cluster,
+                              is_cluster ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr),
+        "launch the resident executor");
+}
+
+void Linker::launch(RingRun run, const RunShape& shape, CUstream stream) const {
+  launch(executors_[shape.is_heavy ? 1 : 0].serve, &run, run.setup, shape, stream);
+}
+
+void Linker::launch(ScheduleRun run, const RunShape& shape, CUstream stream) const {
+  launch(executors_[shape.is_heavy ? 1 : 0].replay, &run, run.setup, shape, stream);
+}
+
+void Linker::launch(ChildRun run, u32 workers, CUstream stream) const {
+  run.arena_bytes = max_arena_bytes_;
+  void* argument = &run;
+  // If no kernel is resident, none can be submitted.
+  if (CUfunction function = executors_[0].run_children) {
+    check(driver().cuLaunchKernel(function, workers, 1, 1, kLightWarps * kWarpThreads, 1, 1,
+                                  max_arena_bytes_ + kArenaAlignment, stream, &argument, nullptr),
+          "launch the resident executor");
+  }
 }
 
 }  // namespace ringlane::cuda

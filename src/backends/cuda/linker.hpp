@@ -1,67 +1,89 @@
-// Links the resident executor with the adapted kernels of every program that is loaded.
+// Adapts kernels and links them with the resident executor, on a thread of its own.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <string>
-#include <vector>
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <thread>
 
 #include "backends/cuda/code.hpp"
-#include "backends/cuda/keeper.hpp"
-#include "backends/cuda/transfers.hpp"
-#include "compile/ptx/adapter.hpp"
-#include "runtime/backend.hpp"
+#include "backends/cuda/device/executor_abi.hpp"
+#include "backends/cuda/kernel.hpp"
 
 namespace ringlane::cuda {
 
-/// One program's part of the executor. Once it is dropped, the next link leaves it out and may give
-/// its entries to others.
-struct Residency;
+class Context;
 
-/// Kernels of one PTX module that want a place in the executor: those whose path is resident.
-struct Applicant {
-  const ptx::Module& module;
-  std::string_view identity;  ///< The same in every run, and seldom another applicant's.
-  /// Of a variable in the unadapted module. Throws Error if it cannot tell.
-  std::function<void*(const std::string& symbol)> address_of;
-  std::span<detail::LoadedKernel> kernels;
-  std::shared_ptr<const Residency>& residency;  ///< Set if any of them becomes resident.
-};
-
-/// Thread-safe.
+/// There are two executors: one for kernels of up to kLightRegisters, and, once a kernel needs
+/// more, one for all. They are replaced only in a Quiescence, so whoever holds a stream's lock may
+/// launch them. Thread-safe.
 class Linker {
  public:
-  /// Gives `keeper` an executor with no kernels. The references must outlive the linker.
-  Linker(const Gpu& gpu, std::uint32_t arena_bytes, Transfers& transfers, Keeper& keeper);
+  explicit Linker(Context& context);
 
-  /// Makes the kernels whose path is resident callable, and sets their LoadedKernel::resident. One
-  /// for which that fails takes the launch path, with the reason. `code` is `module` as loaded, and
-  /// owns the variables. Returns null if no kernel became resident.
-  std::shared_ptr<const Residency> admit(const ptx::Module& module, std::string_view text,
-                                         const Code& code, std::span<detail::LoadedKernel> kernels);
-  /// The same for several at once, in one link if none of them fails.
-  void admit(std::span<const Applicant> applicants);
+  /// Has the kernel adapted, unless it has been asked for. Does not block.
+  void ask(Kernel& kernel);
+  /// Returns once the kernel is resident or refused, or once `gives_up` returns true.
+  void await(const Kernel& kernel, const std::function<bool()>& gives_up);
+
+  /// Whether it has linked, and waits for the application to leave the GPU idle.
+  [[nodiscard]] bool is_kept_out() const { return is_kept_out_.load(std::memory_order_relaxed); }
+
+  [[nodiscard]] RunLimits limits() const {
+    return {max_workers_, cluster_workers_.load(std::memory_order_relaxed), max_arena_bytes_};
+  }
+
+  // These fill in the argument's width and arena. They need the context current, a stream's lock
+  // and a kernel that is resident, and throw Error.
+  void launch(executor::RingRun run, const RunShape& shape, CUstream stream) const;
+  void launch(executor::ScheduleRun run, const RunShape& shape, CUstream stream) const;
+  void launch(executor::ChildRun run, u32 workers, CUstream stream) const;
+
+  /// Waits for the driver call in hand.
+  void stop();
 
  private:
-  using Residents = std::vector<std::shared_ptr<const Residency>>;
+  /// One kernel's part of the executor. Once the kernel is gone, the next link leaves it out.
+  struct Member {
+    std::weak_ptr<Kernel> kernel;
+    std::string prefix;
+    ptx::Adapted adapted;
+    Kernel::Entry entry;
+    bool is_heavy = false;
+    std::vector<void*> variables;  // The contents of adapted.table_symbol.
+  };
+  using Members = std::vector<std::shared_ptr<Member>>;
 
-  void add(std::span<const Applicant> applicants);
-  std::shared_ptr<const Residency> prepare(const Applicant& applicant,
-                                           const Residents& residents) const;
-  void relink(const Residents& residents);
+  struct Executor {
+    std::unique_ptr<Code> code;
+    CUfunction serve = nullptr;
+    CUfunction replay = nullptr;
+    CUfunction run_children = nullptr;
+  };
 
-  const Gpu& gpu_;
-  std::uint32_t arena_bytes_;
-  Transfers& transfers_;
-  Keeper& keeper_;
+  void run();
+  void add(std::span<const std::shared_ptr<Kernel>> kernels);
+  std::shared_ptr<Member> adapt(Kernel& kernel, const Members& others) const;
+  [[nodiscard]] std::string link_executor(const Members& members, bool is_heavy) const;
+  Quiescence await_quiescence();
+  Executor load(const std::string& cubin, const Members& members, bool is_heavy,
+                const Quiescence& quiescence);
+  void launch(CUfunction function, void* argument, executor::RunSetup& setup, const RunShape& shape,
+              CUstream stream) const;
+
+  Context& context_;
+  const u32 max_workers_;
+  const u32 max_arena_bytes_;
+  std::atomic<u32> cluster_workers_{0};
+  std::atomic<bool> is_kept_out_{false};
+  std::array<Executor, 2> executors_;  // Light and heavy.
+  Members members_;                    // The thread's alone.
+
   std::mutex mutex_;
-  std::vector<std::weak_ptr<const Residency>> residents_;
+  std::condition_variable changed_;
+  std::deque<std::weak_ptr<Kernel>> asked_;
+  std::atomic<bool> stopping_{false};  // Written under the lock.
+  std::thread thread_;
 };
-
-/// Moves a kernel to the launch path.
-void demote(detail::LoadedKernel& kernel, std::string reason);
 
 }  // namespace ringlane::cuda

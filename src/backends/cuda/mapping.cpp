@@ -12,7 +12,7 @@
 
 #include "backends/cuda/garbage.hpp"
 #include "backends/cuda/memory.hpp"
-#include "backends/cuda/traffic.hpp"
+#include "backends/cuda/quiescence.hpp"
 
 namespace ringlane::cuda {
 namespace {
@@ -49,7 +49,7 @@ bool is_read_only(std::uintptr_t address) {
 /// The pages that this process has wrapped, and the driver's pinnings of them.
 ///
 /// The driver refuses to pin a page twice, so overlapping wraps share pinnings. A pinning outlives
-/// its wraps until the next Standstill, and the user may free its pages and get the same addresses
+/// its wraps until the next Quiescence, and the user may free its pages and get the same addresses
 /// back before then. So a page counts as pinned only while some wrap has covered it without a
 /// break; to wrap any other page of a pinning, the pinning is made anew.
 class Pins {
@@ -61,11 +61,11 @@ class Pins {
 
   /// Needs `context` current.
   void wrap(CUcontext context, Pages pages) {
-    std::optional<Standstill> standstill;
+    std::optional<Quiescence> quiescence;
     std::unique_lock lock(mutex_);
     if (!doubtful_pinnings(pages).empty()) {
       lock.unlock();
-      standstill.emplace(Standstill::reach("wrap host memory that was wrapped before"));
+      quiescence.emplace(Quiescence::reach("wrap host memory that was wrapped before"));
       lock.lock();
       for (const Pages& pinning : doubtful_pinnings(pages)) {
         trim(pinning);
@@ -160,7 +160,7 @@ class Pins {
     pinnings_.emplace(pages.end, pages);
   }
 
-  /// Keeps only the wrapped pages of a pinning. Needs a Standstill.
+  /// Keeps only the wrapped pages of a pinning. Needs a Quiescence.
   void trim(Pages pinning) {
     driver().cuMemHostUnregister(pinning.address());
     pinnings_.erase(pinning.end);
@@ -178,7 +178,7 @@ class Pins {
   // Urgent, because the user's own cudaMemcpy trusts whatever pinning it finds.
   void discard_unused(CUcontext context, Pages pages) {
     for (const Pages& pinning : unused_pinnings(pages)) {
-      const auto dispose = [this, pinning] {
+      const auto dispose = [this, pinning](const Quiescence&) {
         const std::lock_guard lock(mutex_);
         for (const Pages& still_unused : unused_pinnings(pinning)) {
           trim(still_unused);

@@ -1,11 +1,11 @@
 #include "backends/cuda/memory.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/host_memory.hpp"
 #include "backends/cuda/garbage.hpp"
 
 namespace ringlane::cuda {
@@ -22,19 +22,15 @@ CUresult try_allocate(void*& address, std::size_t size_bytes, Memory memory) {
   return result;
 }
 
-std::size_t host_memory_bytes() {
-  static const auto bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * getpagesize());
-  return bytes;
-}
-
 }  // namespace
 
-void* allocate(const Gpu& gpu, std::size_t size_bytes, Memory memory) {
+void* allocate(const Gpu& gpu, std::size_t size_bytes, Memory memory, IfFull if_full) {
   const auto action = [&] {
     return fmt::format("allocate {} bytes of {} memory on cuda:{}", size_bytes,
                        memory == Memory::host ? "pinned host" : "device", gpu.ordinal);
   };
-  const std::size_t total_bytes = memory == Memory::host ? host_memory_bytes() : gpu.memory_bytes;
+  const std::size_t total_bytes =
+      memory == Memory::host ? cpu::host_memory_bytes() : gpu.memory_bytes;
   if (size_bytes > total_bytes) {
     throw Error(ErrorCode::out_of_memory,
                 fmt::format("cannot {}: there are {} in all", action(), total_bytes));
@@ -44,7 +40,7 @@ void* allocate(const Gpu& gpu, std::size_t size_bytes, Memory memory) {
   const std::size_t asked_bytes = std::max<std::size_t>(size_bytes, 1);
   void* address = nullptr;
   CUresult result = try_allocate(address, asked_bytes, memory);
-  if (result != CUDA_SUCCESS && !is_fatal(result)) {
+  if (result != CUDA_SUCCESS && !is_fatal(result) && if_full == IfFull::collect) {
     garbage::collect();
     result = try_allocate(address, asked_bytes, memory);
   }
@@ -55,7 +51,7 @@ void* allocate(const Gpu& gpu, std::size_t size_bytes, Memory memory) {
 }
 
 void release(CUcontext context, void* address, std::size_t size_bytes, Memory memory) noexcept {
-  garbage::add(context, size_bytes, [address, memory] {
+  garbage::add(context, size_bytes, [address, memory](const Quiescence&) {
     if (memory == Memory::host) {
       driver().cuMemFreeHost(address);
     } else {

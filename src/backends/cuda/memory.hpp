@@ -8,38 +8,18 @@
 
 namespace ringlane::cuda {
 
-/// Waits for running kernels only if memory has run out and some is waiting to be freed.
-void* allocate(const Gpu& gpu, std::size_t size_bytes, Memory memory);
+enum class IfFull : bool {
+  fail,
+  collect,  ///< Wait for running kernels if some memory is waiting to be freed.
+};
+
+void* allocate(const Gpu& gpu, std::size_t size_bytes, Memory memory, IfFull if_full);
 
 /// Leaves the memory as garbage, and does not block.
 void release(CUcontext context, void* address, std::size_t size_bytes, Memory memory) noexcept;
 
 /// Returns a new file descriptor for whole pages of device memory.
 int export_dma_buf(const Gpu& gpu, void* address, std::size_t size_bytes);
-
-/// Memory of the back end's own. Its contents start undefined.
-class Allocation {
- public:
-  Allocation(const Gpu& gpu, std::size_t size_bytes, Memory memory)
-      : context_(gpu.context),
-        address_(allocate(gpu, size_bytes, memory)),
-        size_bytes_(size_bytes),
-        memory_(memory) {}
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
-  ~Allocation() { release(context_, address_, size_bytes_, memory_); }
-
-  template <class T>
-  [[nodiscard]] T* as() const {
-    return static_cast<T*>(address_);
-  }
-
- private:
-  CUcontext context_;
-  void* address_;
-  std::size_t size_bytes_;
-  Memory memory_;
-};
 
 /// What the driver knows of a range of addresses, going by its first byte.
 struct Region {

@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "backends/cuda/device/service_abi.hpp"
+#include "backends/cuda/quiescence.hpp"
+#include "embedded/service_fatbin.hpp"
 #include "embedded/service_ptx.hpp"
 
 namespace ringlane::cuda {
@@ -21,17 +23,30 @@ constexpr int kClockTries = 100;
 constexpr std::int64_t kAskDriverAfterNs = 1'000'000;
 
 template <class... Arguments>
-void launch(CUfunction function, unsigned blocks, unsigned threads, CUstream stream,
-            std::string_view action, Arguments... arguments) {
-  std::array<void*, sizeof...(Arguments)> pointers{static_cast<void*>(&arguments)...};
-  check(driver().cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, pointers.data(),
-                                nullptr),
-        action);
+OwnedCall call_of(Kernel& kernel, const Extents& extents, const Arguments&... arguments) {
+  OwnedCall call{&kernel, extents, {}};
+  call.arguments.resize(kernel.description.argument_bytes);
+  auto offset = kernel.description.offsets.begin();
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some arguments are pointers.
+  (std::memcpy(&call.arguments[*offset++], static_cast<const void*>(&arguments), sizeof arguments),
+   ...);
+  return call;
 }
 
-// On Linux this is CLOCK_MONOTONIC.
-std::int64_t monotonic_ns() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+template <class... Parameters>
+std::shared_ptr<Kernel> load_kernel(const Code& code, const char* symbol,
+                                    const std::shared_ptr<Source>& source,
+                                    const Quiescence& quiescence) {
+  Kernel::Description description{
+      code.kernel(symbol, quiescence), code.module(), symbol, {}, 0, source};
+  u32& end = description.argument_bytes;
+  for (const auto& [size, alignment] : {std::pair{sizeof(Parameters), alignof(Parameters)}...}) {
+    end = description.offsets.emplace_back((end + alignment - 1) / alignment * alignment) + size;
+  }
+  const auto kernel = std::make_shared<Kernel>(std::move(description));
+  // Their loops are over a few items, or wait only for the host's message thread.
+  kernel->set_traits({.is_known = true, .may_wait = false, .is_straight = true, .prints = false});
+  return kernel;
 }
 
 // Reading the clock waits for earlier loads, so each time is later than the count that it is for.
@@ -40,10 +55,10 @@ std::array<std::int64_t, kClockRounds> answer_rounds(ClockExchange& exchange, CU
   const std::atomic_ref ping(exchange.ping);
   const std::atomic_ref pong(exchange.pong);
   std::array<std::int64_t, kClockRounds> seen_ns{};
-  std::int64_t ask_at_ns = monotonic_ns() + kAskDriverAfterNs;
+  std::int64_t ask_at_ns = detail::now_ns() + kAskDriverAfterNs;
   for (std::uint64_t rounds = 0; rounds < kClockRounds;) {
     const std::uint64_t count = pong.load(std::memory_order_relaxed);
-    const std::int64_t now_ns = monotonic_ns();
+    const std::int64_t now_ns = detail::now_ns();
     ping.store(now_ns, std::memory_order_relaxed);
     if (count != rounds) {
       rounds = count;
@@ -58,88 +73,14 @@ std::array<std::int64_t, kClockRounds> answer_rounds(ClockExchange& exchange, CU
   return seen_ns;
 }
 
-}  // namespace
-
-Services::Services(const Gpu& gpu)
-    : multiprocessors_(gpu.multiprocessors),
-      stream_(gpu, gpu.top_priority),
-      exchange_(gpu, sizeof(ClockExchange), Memory::host) {
-  const ContextScope scope(gpu.context);
-  const Standstill standstill = Standstill::reach("open the GPU");
-  const Code& code = code_.emplace(gpu, embedded::service_ptx(), standstill);
-  store_time_ = code.kernel("ringlane_store_time", standstill);
-  update_signal_ = code.kernel("ringlane_update_signal", standstill);
-  fill_vectors_ = code.kernel("ringlane_fill_vectors", standstill);
-  fill_slices_ = code.kernel("ringlane_fill_slices", standstill);
-  copy_ = code.kernel("ringlane_copy", standstill);
-  exchange_clocks_ = code.kernel("ringlane_exchange_clocks", standstill);
-}
-
-unsigned Services::blocks_for(std::size_t items) const {
-  return std::min<std::size_t>(items / kBlockThreads + 1,
-                               multiprocessors_ * kBlocksPerMultiprocessor);
-}
-
-void Services::store_time(CUstream stream, std::uint64_t* word) const {
-  launch(store_time_, 1, 1, stream, "take a timestamp", word);
-}
-
-void Services::fill(CUstream stream, void* to, std::size_t size_bytes,
-                    std::span<const std::byte> pattern) const {
-  constexpr std::string_view kAction = "fill a buffer";
-  if (size_bytes == 0) {
-    return;
-  }
-  if (kVectorBytes % pattern.size() == 0) {
-    VectorPattern vector{};
-    for (std::size_t index = 0; index < kVectorBytes; ++index) {
-      vector.bytes[(device_pointer(to) + index) % kVectorBytes] =
-          std::to_integer<abi::u8>(pattern[index % pattern.size()]);
-    }
-    launch(fill_vectors_, blocks_for(size_bytes / kVectorBytes), kBlockThreads, stream, kAction, to,
-           size_bytes, vector);
-    return;
-  }
-  const std::size_t repeats = size_bytes / pattern.size();
-  for (std::size_t offset = 0; offset < pattern.size(); offset += kSliceBytes) {
-    PatternSlice slice{};
-    slice.size_bytes = std::min<std::size_t>(kSliceBytes, pattern.size() - offset);
-    std::memcpy(slice.bytes, &pattern[offset], slice.size_bytes);
-    launch(fill_slices_, blocks_for(repeats * slice.size_bytes), kBlockThreads, stream, kAction,
-           static_cast<std::byte*>(to) + offset, repeats, pattern.size(), slice);
-  }
-}
-
-void Services::copy(CUstream stream, void* to, const void* from, std::size_t size_bytes) const {
-  launch(copy_, blocks_for(size_bytes / kVectorBytes), kBlockThreads, stream, "copy a buffer", to,
-         from, size_bytes);
-}
-
-void Services::update_signal(const void* port, Update::Operation operation, std::uint64_t value) {
-  constexpr std::string_view kAction = "change a signal";
-  const auto request = operation == Update::Operation::set ? abi::Request::set : abi::Request::add;
-  launch(update_signal_, 1, 1, stream_.get(), kAction, port, request, value);
-  check(driver().cuStreamSynchronize(stream_.get()), kAction);
-}
-
-detail::ClockSample Services::sample_clock() {
-  const std::lock_guard lock(exchange_mutex_);
-  for (int tries = 0; tries < kClockTries; ++tries) {
-    if (const std::optional<detail::ClockSample> sample = exchange_clocks()) {
-      return *sample;
-    }
-  }
-  throw Error(ErrorCode::system, "cannot read the GPU's clock: it does not answer");
-}
-
-std::optional<detail::ClockSample> Services::exchange_clocks() {
+std::optional<detail::ClockSample> exchange_clocks(Kernel& kernel, ClockExchange& exchange,
+                                                   CUstream stream) {
   constexpr std::string_view kAction = "read the GPU's clock";
-  ClockExchange& exchange = *exchange_.as<ClockExchange>();
   exchange = {};
-  exchange.ping = monotonic_ns();
-  launch(exchange_clocks_, 1, 1, stream_.get(), kAction, &exchange);
-  const auto seen_ns = answer_rounds(exchange, stream_.get());
-  check(driver().cuStreamSynchronize(stream_.get()), kAction);
+  exchange.ping = detail::now_ns();
+  launch_now(call_of(kernel, {1, 1}, &exchange).call(), stream);
+  const auto seen_ns = answer_rounds(exchange, stream);
+  check(driver().cuStreamSynchronize(stream), kAction);
 
   const auto width = [](const detail::ClockSample& each) { return each.after_ns - each.before_ns; };
   std::optional<detail::ClockSample> best;
@@ -155,6 +96,87 @@ std::optional<detail::ClockSample> Services::exchange_clocks() {
     }
   }
   return best;
+}
+
+}  // namespace
+
+Services::Services(const Gpu& gpu) : gpu_(gpu) {
+  const ContextScope scope(gpu.context);
+  const Quiescence quiescence = Quiescence::of_new_context();
+  const Code& code = code_.emplace(gpu, embedded::service_fatbin(), quiescence);
+  const auto source = std::make_shared<Source>([] { return std::string(embedded::service_ptx()); });
+  copy_ = load_kernel<void*, void*, u64>(code, "ringlane_copy", source, quiescence);
+  fill_vectors_ =
+      load_kernel<void*, u64, VectorPattern>(code, "ringlane_fill_vectors", source, quiescence);
+  fill_slices_ =
+      load_kernel<void*, u64, u64, PatternSlice>(code, "ringlane_fill_slices", source, quiescence);
+  update_signal_ =
+      load_kernel<void*, abi::Request, u64>(code, "ringlane_update_signal", source, quiescence);
+  read_clock_ = load_kernel<void*>(code, "ringlane_read_clock", source, quiescence);
+  exchange_clocks_ = load_kernel<void*>(code, "ringlane_exchange_clocks", source, quiescence);
+}
+
+Extents Services::extents_for(std::size_t items) const {
+  const std::size_t blocks =
+      std::clamp<std::size_t>((items + kBlockThreads - 1) / kBlockThreads, 1,
+                              gpu_.multiprocessors * kBlocksPerMultiprocessor);
+  return {static_cast<u32>(blocks), kBlockThreads};
+}
+
+OwnedCall Services::copy(void* to, const void* from, std::size_t size_bytes) const {
+  const bool is_aligned = (device_pointer(to) - device_pointer(from)) % kVectorBytes == 0;
+  return call_of(*copy_, extents_for(size_bytes / (is_aligned ? kVectorBytes : sizeof(u32))), to,
+                 from, size_bytes);
+}
+
+boost::container::small_vector<OwnedCall, 1> Services::fill(
+    void* to, std::size_t size_bytes, std::span<const std::byte> pattern) const {
+  if (kVectorBytes % pattern.size() == 0) {
+    VectorPattern vector{};
+    for (std::size_t index = 0; index < kVectorBytes; ++index) {
+      vector.bytes[(device_pointer(to) + index) % kVectorBytes] =
+          std::to_integer<abi::u8>(pattern[index % pattern.size()]);
+    }
+    return {
+        call_of(*fill_vectors_, extents_for(size_bytes / kVectorBytes), to, size_bytes, vector)};
+  }
+  boost::container::small_vector<OwnedCall, 1> calls;
+  const std::size_t repeats = size_bytes / pattern.size();
+  for (std::size_t offset = 0; offset < pattern.size(); offset += kSliceBytes) {
+    PatternSlice slice{};
+    slice.size_bytes = std::min<std::size_t>(kSliceBytes, pattern.size() - offset);
+    std::memcpy(slice.bytes, &pattern[offset], slice.size_bytes);
+    calls.push_back(call_of(*fill_slices_, extents_for(repeats * slice.size_bytes),
+                            static_cast<std::byte*>(to) + offset, repeats, pattern.size(), slice));
+  }
+  return calls;
+}
+
+OwnedCall Services::update(const abi::SignalPort* port, abi::Request request, u64 value) const {
+  return call_of(*update_signal_, {1, 1}, port, request, value);
+}
+
+OwnedCall Services::read_clock(u64* word) const { return call_of(*read_clock_, {1, 1}, word); }
+
+CUstream Services::own_stream() {
+  std::call_once(made_stream_, [this] { stream_ = make_stream_handle(gpu_, gpu_.top_priority); });
+  return stream_.get();
+}
+
+void Services::update_now(const abi::SignalPort* port, abi::Request request, u64 value) {
+  launch_now(update(port, request, value).call(), own_stream());
+  check(driver().cuStreamSynchronize(own_stream()), "change a signal");
+}
+
+detail::ClockSample Services::sample_clock(detail::BlockPool& host_pool) {
+  const detail::Block block = host_pool.allocate(sizeof(ClockExchange));
+  for (int tries = 0; tries < kClockTries; ++tries) {
+    if (const auto sample =
+            exchange_clocks(*exchange_clocks_, *block.as<ClockExchange>(), own_stream())) {
+      return *sample;
+    }
+  }
+  throw Error(ErrorCode::system, "cannot read the GPU's clock: it does not answer");
 }
 
 }  // namespace ringlane::cuda

@@ -1,48 +1,64 @@
-// The host's end of device/service.cu.
+// The host's end of device/service.cu: the back end's own small kernels.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <mutex>
 #include <span>
 
 #include "backends/cuda/code.hpp"
-#include "backends/cuda/memory.hpp"
-#include "backends/cuda/stream_handle.hpp"
+#include "backends/cuda/handles.hpp"
+#include "backends/cuda/kernel.hpp"
 #include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
 
-/// Thread-safe. Every call needs the context current.
+/// A Call with a copy of its arguments.
+struct OwnedCall {
+  [[nodiscard]] Call call() const {
+    return {*kernel, extents, {arguments.data(), arguments.size()}};
+  }
+
+  Kernel* kernel;
+  Extents extents;
+  boost::container::small_vector<std::byte, 48> arguments;
+};
+
+/// Copies, fills and changes of signals are kernels like any other, so they join batches and runs.
+/// Thread-safe.
 class Services {
  public:
+  /// Loads the kernels, which waits for those that are running. Throws Error.
   explicit Services(const Gpu& gpu);
 
-  // These enqueue, and return before the work is done.
-  void store_time(CUstream stream, std::uint64_t* word) const;
-  void fill(CUstream stream, void* to, std::size_t size_bytes,
-            std::span<const std::byte> pattern) const;
-  void copy(CUstream stream, void* to, const void* from, std::size_t size_bytes) const;
+  [[nodiscard]] OwnedCall copy(void* to, const void* from, std::size_t size_bytes) const;
+  /// One call, unless the pattern is longer than kSliceBytes.
+  [[nodiscard]] boost::container::small_vector<OwnedCall, 1> fill(
+      void* to, std::size_t size_bytes, std::span<const std::byte> pattern) const;
+  [[nodiscard]] OwnedCall update(const abi::SignalPort* port, abi::Request request,
+                                 u64 value) const;
+  /// Writes the GPU's clock to a word.
+  [[nodiscard]] OwnedCall read_clock(u64* word) const;
 
-  // These block until done.
-  void update_signal(const void* port, Update::Operation operation, std::uint64_t value);
-  detail::ClockSample sample_clock();
+  // These need the context current, block until done, and throw Error.
+  void update_now(const abi::SignalPort* port, abi::Request request, u64 value);
+  detail::ClockSample sample_clock(detail::BlockPool& host_pool);
 
  private:
-  [[nodiscard]] unsigned blocks_for(std::size_t items) const;
-  std::optional<detail::ClockSample> exchange_clocks();
+  [[nodiscard]] Extents extents_for(std::size_t items) const;
+  CUstream own_stream();
 
-  std::uint32_t multiprocessors_;
+  const Gpu& gpu_;
+  std::once_flag made_stream_;
   StreamHandle stream_;
-  std::mutex exchange_mutex_;
-  Allocation exchange_;
 
   std::optional<Code> code_;
-  CUfunction store_time_ = nullptr;
-  CUfunction update_signal_ = nullptr;
-  CUfunction fill_vectors_ = nullptr;
-  CUfunction fill_slices_ = nullptr;
-  CUfunction copy_ = nullptr;
-  CUfunction exchange_clocks_ = nullptr;
+  std::shared_ptr<Kernel> copy_;
+  std::shared_ptr<Kernel> fill_vectors_;
+  std::shared_ptr<Kernel> fill_slices_;
+  std::shared_ptr<Kernel> update_signal_;
+  std::shared_ptr<Kernel> read_clock_;
+  std::shared_ptr<Kernel> exchange_clocks_;
 };
 
 }  // namespace ringlane::cuda

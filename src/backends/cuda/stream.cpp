@@ -1,237 +1,502 @@
+// A stream's commands, and its launches.
 #include "backends/cuda/stream.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <utility>
-#include <vector>
 
-#include "backends/cuda/traffic.hpp"
+#include "backends/cuda/application.hpp"
+#include "backends/cuda/context.hpp"
+#include "backends/cuda/device/service_abi.hpp"
+#include "backends/cuda/module.hpp"
+#include "backends/cuda/segment.hpp"
 
 namespace ringlane::cuda {
 namespace {
 
-constexpr std::string_view kReportAction = "enqueue a task's completion";
+using Ending = Placement::Ending;
 
-// By default the write follows a fence at system scope.
-CUresult write_word(CUstream stream, std::uint64_t* word, std::uint64_t value) {
-  return driver().cuStreamWriteValue64(stream, device_pointer(word), value,
-                                       CU_STREAM_WRITE_VALUE_DEFAULT);
+/// A wait for a launch may be this much later than its end.
+constexpr u64 kMarkIntervalNs = 100'000;
+/// After this many launches in quick succession, the batch thread takes them over.
+constexpr u32 kLaunchesBeforeBatching = 6;
+/// It issues what is pending once the submitter has paused this long, or launches have waited so.
+constexpr std::int64_t kPauseNs = 1'000;
+constexpr std::int64_t kLongestDelayNs = 20'000;
+/// It stops polling a stream that has had nothing to batch for this long.
+constexpr std::int64_t kServiceNs = 1'000'000;
+/// While the GPU is far behind, it looks this often.
+constexpr std::int64_t kBacklogPollNs = 100'000;
+
+void write_word(CUstream stream, u64* word, u64 value) {
+  check(driver().cuStreamWriteValue64(stream, device_pointer(word), value,
+                                      CU_STREAM_WRITE_VALUE_DEFAULT),
+        "write a word");
 }
 
-// CUDA's default is its lowest priority, and the highest is the executor's.
-int stream_priority(const Gpu& gpu, Priority priority) {
-  const int steps_up = static_cast<int>(Priority::low) - static_cast<int>(priority);
-  return std::clamp(gpu.bottom_priority - steps_up,
-                    std::min(gpu.top_priority + 1, gpu.bottom_priority), gpu.bottom_priority);
+u64 next_id() {
+  static std::atomic<u64> count{0};
+  return ++count;
 }
-
-bool is_busy(CUstream stream) {
-  const IgnoreCaptures ignore;
-  return driver().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
-}
-
-/// A second stream, for another's reports. A write between two kernels delays the second by 3 us,
-/// and an event does not.
-class Relay {
- public:
-  Relay(const Gpu& gpu, int priority) : context_(gpu.context), stream_(gpu, priority) {
-    check(driver().cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "make an event");
-  }
-  Relay(const Relay&) = delete;
-  Relay& operator=(const Relay&) = delete;
-  ~Relay() {
-    const ContextScope scope(context_);
-    driver().cuEventDestroy(event_);
-  }
-
-  /// Returns its stream, which now waits for what is in the other.
-  [[nodiscard]] CUstream follow(CUstream other) const {
-    check(driver().cuEventRecord(event_, other), kReportAction);
-    check(driver().cuStreamWaitEvent(stream_.get(), event_, 0), kReportAction);
-    return stream_.get();
-  }
-
- private:
-  CUcontext context_;
-  StreamHandle stream_;
-  CUevent event_ = nullptr;
-};
-
-class LaunchStream final : public detail::Stream {
- public:
-  LaunchStream(const Gpu& gpu, const Services& services, std::uint32_t workers, Priority priority)
-      : gpu_(gpu),
-        services_(services),
-        workers_(workers),
-        priority_(stream_priority(gpu, priority)),
-        stream_(gpu, priority_) {
-    traffic::add(gpu_.context, stream_.get());
-  }
-
-  ~LaunchStream() override {
-    traffic::remove(stream_.get());
-    // The stream is idle, but it is here that the driver prints what kernels gave to printf.
-    const ContextScope scope(gpu_.context);
-    const IgnoreCaptures ignore;
-    driver().cuStreamSynchronize(stream_.get());
-  }
-
-  void launch(const detail::LoadedKernel& kernel, const Launch& launch,
-              std::span<const std::byte> arguments, void* /*task*/) override {
-    // Pointers rather than one packed buffer: cooperative launches take nothing else, and the
-    // driver may place an over-aligned struct elsewhere than its offset says.
-    pointers_.clear();
-    for (const Parameter& parameter : kernel.info.parameters) {
-      pointers_.push_back(const_cast<std::byte*>(arguments.data()) + parameter.offset_bytes);
-    }
-    auto* const function = static_cast<CUfunction>(const_cast<void*>(kernel.handle));
-    const Dim3& grid = launch.grid;
-    const Dim3& block = launch.block;
-
-    const traffic::Pass pass;
-    const ContextScope scope(gpu_.context);
-    // Streams share the GPU's few queues, where a relay that waits holds others up. That matters
-    // little behind kernels that fill the GPU one after another.
-    const bool relays = grid.x * grid.y * grid.z >= gpu_.multiprocessors && is_busy(stream_.get());
-    if (relays && !relay_) {
-      relay_ = std::make_unique<Relay>(gpu_, priority_);
-    }
-    wants_relay_ = relays;
-    CUresult result = CUDA_SUCCESS;
-    if (launch.cooperative) [[unlikely]] {
-      check_room(kernel.info, function, launch);
-      result = driver().cuLaunchCooperativeKernel(function, grid.x, grid.y, grid.z, block.x,
-                                                  block.y, block.z, launch.shared_bytes,
-                                                  stream_.get(), pointers_.data());
-    } else {
-      result =
-          driver().cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                                  launch.shared_bytes, stream_.get(), pointers_.data(), nullptr);
-    }
-    if (result != CUDA_SUCCESS) [[unlikely]] {
-      fail(result,
-           fmt::format("launch kernel '{}' with a grid of {}x{}x{}, a block of {}x{}x{} and "
-                       "{} bytes of dynamic shared memory",
-                       kernel.info.name, grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                       launch.shared_bytes));
-    }
-  }
-
-  void copy(void* to, const void* from, std::size_t size_bytes) override {
-    if (size_bytes == 0) {
-      return;
-    }
-    const traffic::Pass pass;
-    const ContextScope scope(gpu_.context);
-    if (needs_copy_kernel(locate(to, size_bytes), locate(from, size_bytes))) {
-      services_.copy(stream_.get(), to, from, size_bytes);
-      return;
-    }
-    check(
-        driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), size_bytes, stream_.get()),
-        "copy a buffer");
-  }
-
-  void fill(void* to, std::size_t size_bytes, std::span<const std::byte> pattern) override {
-    const traffic::Pass pass;
-    const ContextScope scope(gpu_.context);
-    services_.fill(stream_.get(), to, size_bytes, pattern);
-  }
-
-  // The two stores take no Pass. They await nothing new, and what they report may be what a kernel
-  // that keeps a Standstill waiting needs.
-  void store(std::uint64_t* word, std::uint64_t value) override {
-    const ContextScope scope(gpu_.context);
-    // No report may overtake one that is still in the relay.
-    const bool relays =
-        std::exchange(wants_relay_, false) || (relayed_ != nullptr && is_busy(relayed_));
-    relayed_ = relays ? relay_->follow(stream_.get()) : nullptr;
-    check(write_word(relays ? relayed_ : stream_.get(), word, value), kReportAction);
-  }
-
-  void store_time(std::uint64_t* word) override {
-    const ContextScope scope(gpu_.context);
-    services_.store_time(stream_.get(), word);
-  }
-
-  // The user's code is about to use the stream on this thread. With no context current, the CUDA
-  // runtime would pick the first GPU's.
-  [[nodiscard]] NativeStream native() const override {
-    CUcontext current = nullptr;
-    if (driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == nullptr) {
-      driver().cuCtxSetCurrent(gpu_.context);
-    }
-    return stream_.get();
-  }
-
- private:
-  // The driver copies from host to host on the calling thread, once the stream has drained, and
-  // refuses a range that spans two pinnings.
-  [[nodiscard]] bool needs_copy_kernel(const Region& target, const Region& source) const {
-    const auto pinned = [](const Region& region) { return region.kind == Region::Kind::pinned; };
-    const auto local = [&](const Region& region) {
-      return region.reachable && (pinned(region) || region.ordinal == gpu_.ordinal);
-    };
-    const auto split = [&](const Region& region) { return pinned(region) && !region.whole; };
-    return local(target) && local(source) &&
-           ((pinned(target) && pinned(source)) || split(target) || split(source));
-  }
-
-  // The driver's own limit counts the executor's multiprocessors, which may never come free.
-  void check_room(const KernelInfo& info, CUfunction function, const Launch& launch) const {
-    const auto threads = static_cast<int>(launch.block.x * launch.block.y * launch.block.z);
-    int each = 0;
-    check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, function, threads,
-                                                               launch.shared_bytes),
-          "work out a kernel's occupancy");
-    const std::int64_t multiprocessors = gpu_.multiprocessors - workers_;
-    const std::int64_t blocks = launch.grid.x * launch.grid.y * launch.grid.z;
-    if (blocks > each * multiprocessors) {
-      throw Error(
-          ErrorCode::invalid_argument,
-          fmt::format("kernel '{}': a cooperative launch needs all its {} blocks running together, "
-                      "but only {} fit ({} on each of the {} multiprocessors that the executor "
-                      "leaves free); use a smaller grid",
-                      info.name, blocks, each * multiprocessors, each, multiprocessors));
-    }
-  }
-
-  const Gpu& gpu_;
-  const Services& services_;
-  std::uint32_t workers_;
-  int priority_;
-  StreamHandle stream_;
-  std::unique_ptr<Relay> relay_;
-  bool wants_relay_ = false;    // For the report of the last launch.
-  CUstream relayed_ = nullptr;  // Its stream, if the last report went there.
-  std::vector<void*> pointers_;
-};
 
 }  // namespace
 
-std::unique_ptr<detail::Stream> make_stream(const Gpu& gpu, const Services& services,
-                                            std::uint32_t workers, Priority priority) {
-  return std::make_unique<LaunchStream>(gpu, services, workers, priority);
+Stream::Stream(Context& context, CUstream handle, StreamHandle owned, const Options& options)
+    : id(next_id()),
+      context_(context),
+      handle_(handle),
+      owned_(std::move(owned)),
+      options_(options),
+      word_block_(std::make_shared<detail::Block>(context.host_pool.allocate_zeroed(sizeof(u64)))),
+      launches_(handle, word_block_->as<u64>(), context.events),
+      stopwatch_(options.timed) {
+  word_ = word_block_->as<u64>();
+  context.add(*this);
 }
 
-void signal_from(const Gpu& gpu, CUstream stream, std::uint64_t* word) {
-  const ContextScope scope(gpu.context);
-  check(write_word(stream, word, 1), "follow the given CUDA stream");
+Stream::~Stream() {
+  const std::scoped_lock lock(mutex);
+  Stream::retire();
 }
 
-void hold(const Gpu& gpu, CUstream stream, std::uint64_t* word) {
-  constexpr std::string_view kAction = "hold the given CUDA stream";
-  const ContextScope scope(gpu.context);
-  check(driver().cuStreamWaitValue64(stream, device_pointer(word), 1, CU_STREAM_WAIT_VALUE_GEQ),
-        kAction);
-  check(write_word(stream, word, 2), kAction);
+void Stream::retire() {
+  if (std::exchange(is_retired_, true)) {
+    return;
+  }
+  // Whoever goes through the list may be waiting for this lock.
+  mutex.unlock();
+  context_.remove(*this);
+  mutex.lock();
 
-  CUevent released = nullptr;
-  check(driver().cuEventCreate(&released, CU_EVENT_DISABLE_TIMING), kAction);
-  const CUresult recorded = driver().cuEventRecord(released, stream);
-  traffic::add_hold(gpu.context, released);
-  check(recorded, kAction);
+  const ContextScope scope(context_.gpu.context);
+  close_run(std::nullopt);
+  read_stopwatch();
+  context_.waiting_blocks -= waiting_blocks_.exchange(0);
+  const std::scoped_lock lock(launches_.mutex);
+  launches_.drop_graphs();
+  side_streams_.clear();
+  // Its last run may still be reading the ring, and a borrowed stream may have any work left.
+  if (ring_ || completed() < tail()) {
+    auto used = std::tuple(std::move(ring_), word_block_, std::exchange(kept_, {}),
+                           is_borrowed_ ? std::move(stopwatch_) : Stopwatch(false));
+    context_.release_after(handle_, std::make_shared<decltype(used)>(std::move(used)));
+  }
+  ring_.reset();
+  kept_.clear();
+  owned_ = nullptr;
+}
+
+// Commands.
+
+Reason Stream::launch(const detail::KernelCall& task) {
+  const Call call{kernel_of(task.kernel), Extents(task.launch), task.arguments};
+  if (!task.children.empty()) [[unlikely]] {
+    launch_with_children(call, task.children);
+    return Reason::may_wait;
+  }
+  if (task.launch.cooperative) [[unlikely]] {
+    issue([&](CUstream stream, u64) { launch_now(call, stream, true); },
+          {.waiting_blocks = call.extents.blocks()});
+    return Reason::cooperative;
+  }
+  return submit(call, {.path = task.launch.path,
+                       .ordered = task.ordered,
+                       .releases = task.launch.release != Fence::none,
+                       .indirection = task.indirection});
+}
+
+void Stream::copy(void* to, const void* from, std::size_t size_bytes) {
+  if (size_bytes > kSmallCopyBytes && context_.suits_copy_engine(to, from, size_bytes)) {
+    return issue(
+        [&](CUstream stream, u64) {
+          check(
+              driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), size_bytes, stream),
+              "copy a buffer");
+        },
+        {});
+  }
+  submit(context_.services.copy(to, from, size_bytes).call());
+}
+
+void Stream::fill(void* to, std::size_t size_bytes, std::span<const std::byte> pattern) {
+  for (const OwnedCall& part : context_.services.fill(to, size_bytes, pattern)) {
+    submit(part.call());
+  }
+}
+
+void Stream::update(const abi::SignalPort* port, abi::Request request, u64 value) {
+  submit(context_.services.update(port, request, value).call());
+}
+
+void Stream::barrier() {
+  if (options_.timed) {
+    issue([](CUstream, u64) {}, {});
+  }
+}
+
+Reason Stream::run(detail::Segment& segment, const detail::SegmentRun& run) {
+  return static_cast<Segment&>(segment).enqueue(run, *this);
+}
+
+void Stream::native(const std::function<void(NativeStream)>& enqueue) {
+  // The CUDA runtime would take the first GPU on a thread that has no context, and keep it.
+  if (CUcontext current = nullptr;
+      driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == nullptr) {
+    driver().cuCtxSetCurrent(context_.gpu.context);
+  }
+  issue(
+      [&](CUstream stream, u64) {
+        const NestedCalls calls;
+        enqueue(stream);
+      },
+      {});
+}
+
+void Stream::follow(const std::shared_ptr<void>& event) {
+  if (event) {
+    issue(
+        [&](CUstream stream, u64) {
+          check(driver().cuStreamWaitEvent(stream, static_cast<CUevent>(event.get()), 0),
+                "wait for another stream");
+        },
+        {});
+  }
+}
+
+// CUDA puts any command of a blocking stream behind the default stream's work.
+bool Stream::follow_default_stream() {
+  const u64 calls = Application::get()->calls();
+  if (std::exchange(followed_calls_, calls) == calls) {
+    return false;
+  }
+  issue([&](CUstream stream, u64) { context_.events.record(stream); }, {});
+  return true;
+}
+
+std::shared_ptr<void> Stream::record(u64 value) {
+  const std::scoped_lock lock(mutex);
+  if (completed() >= value) {
+    return nullptr;
+  }
+  const ContextScope scope(context_.gpu.context);
+  std::unique_lock issuing(launches_.mutex);
+  if (!launches_.has_event_for(value)) {
+    issuing.unlock();
+    flush();
+    issuing.lock();
+  }
+  return launches_.event_for(value);
+}
+
+/// A second stream runs the children, from when the parent starts, as it may wait for them.
+void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* const> rings) {
+  issue(
+      [&](CUstream stream, u64 value) {
+        constexpr std::string_view kAction = "run the tasks that a kernel submits";
+        if (!parent_word_) {
+          parent_word_ = context_.device_pool.allocate(sizeof(u64));
+          write_word(stream, parent_word_.as<u64>(), 0);
+        }
+        while (side_streams_.size() < rings.size()) {
+          side_streams_.push_back(make_stream_handle(context_.gpu, context_.gpu.top_priority));
+        }
+        const Event started = context_.events.record(stream);
+        launch_now(call, stream);
+        for (std::size_t index = 0; index < rings.size(); ++index) {
+          CUstream side = side_streams_[index].get();
+          check(driver().cuStreamWaitEvent(side, started.get(), 0), kAction);
+          context_.linker.launch({rings[index], parent_word_.as<u64>(), value, 0},
+                                 std::max<u32>(limits().workers / 4 / rings.size(), 1), side);
+        }
+        write_word(stream, parent_word_.as<u64>(), value);
+        for (std::size_t index = 0; index < rings.size(); ++index) {
+          const Event drained = context_.events.record(side_streams_[index].get());
+          check(driver().cuStreamWaitEvent(stream, drained.get(), 0), kAction);
+        }
+      },
+      {.waiting_blocks = call.extents.blocks()});
+}
+
+// Small copies from and to any host memory.
+
+Stream::Staging::Staging(Context& context, const void* on_device, std::size_t size_bytes) {
+  const std::size_t offset = device_pointer(on_device) % kVectorBytes;
+  block = context.host_pool.allocate(offset + size_bytes);
+  bytes = block.as<std::byte>() + offset;
+}
+
+Stream::Staging Stream::download(const void* from, std::size_t size_bytes) {
+  Staging staging(context_, from, size_bytes);
+  submit(context_.services.copy(staging.bytes, from, size_bytes).call(), {.is_awaited = true});
+  return staging;
+}
+
+void Stream::upload(void* to, const void* from, std::size_t size_bytes, bool is_awaited) {
+  Staging staging(context_, to, size_bytes);
+  std::memcpy(staging.bytes, from, size_bytes);
+  submit(context_.services.copy(to, staging.bytes, size_bytes).call(), {.is_awaited = is_awaited});
+  keep_until_done(std::move(staging.block));
+}
+
+bool Stream::try_copy_now(const detail::HostCopy& copy, u64 after) {
+  std::unique_lock lock(mutex);
+  if (copy.size_bytes > kSmallCopyBytes || tail() != after || is_retired_ || options_.timed ||
+      may_be_waiting()) {
+    return false;
+  }
+  std::optional<Staging> staging;
+  if (copy.is_upload) {
+    upload(copy.to, copy.from, copy.size_bytes, true);
+  } else {
+    staging = download(copy.from, copy.size_bytes);
+  }
+  const u64 value = tail();
+  lock.unlock();
+  synchronize(value);
+  if (staging) {
+    std::memcpy(copy.to, staging->bytes, copy.size_bytes);
+  }
+  return true;
+}
+
+void Stream::keep_until_done(detail::Block block) {
+  for (const u64 reached = completed(); !kept_.empty() && kept_.front().first <= reached;) {
+    kept_.pop_front();
+  }
+  kept_.emplace_back(tail(), std::move(block));
+}
+
+// Launching.
+
+/// Whether the tasks so far need an event, now that something long is to follow them.
+bool Stream::needs_mark() {
+  const u64 awaited = std::max(observed_, polled_.load(std::memory_order_relaxed));
+  if (awaited <= std::max(marked_, resident_until_.load(std::memory_order_relaxed)) ||
+      awaited <= completed()) {
+    return false;
+  }
+  marked_ = tail();
+  unmarked_ns_ = 0;
+  return true;
+}
+
+void Stream::append_launch(const Call& call, const Manner& manner, Profile& profile,
+                           bool measures) {
+  close_run(Ending::interrupted);
+  context_.count_launch();
+  const Kernel::Traits traits = call.kernel.traits();
+  const bool is_brief = call.kernel.is_brief(call.extents);
+  const bool is_measured = traits.is_known && profile.launched.samples() != 0;
+  unmarked_ns_ += is_measured ? profile.launched.ns()
+                  : is_brief  ? executor::kLaunchNs
+                              : kMarkIntervalNs;
+  if (traits.may_wait) {
+    observe();  // The host may wait for a buffer's last task, and then let this one go on.
+    unmarked_ns_ = kMarkIntervalNs;
+  }
+  LaunchPath::Hints hints{.marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark()};
+  if (const Output output = traits.prints     ? Output::some
+                            : traits.is_known ? Output::none
+                                              : Output::maybe;
+      output > output_.load(std::memory_order_relaxed)) {
+    output_.store(output, std::memory_order_relaxed);
+  }
+
+  const u64 before = tail();
+  const u64 value = ++last_value_;
+  if (measures || options_.timed) {
+    Stopwatch::Lap lap{.value = value,
+                       .words = context_.host_pool.allocate_zeroed(3 * sizeof(u64))};
+    u64* const words = lap.words.as<u64>();
+    const auto read_clock = [&](u64* word, u64 reached) {
+      launches_.append(context_.services.read_clock(word).call(), reached,
+                       std::exchange(hints, {}));
+      return word;
+    };
+    if (measures) {
+      hints.together = 4;
+      lap.earlier_ns = read_clock(words, before);
+      lap.estimate = &profile.launched;
+      lap.owner = call.kernel.shared_from_this();
+    }
+    lap.started_ns = read_clock(words + 1, before);
+    launches_.append(call, before, {});
+    lap.ended_ns = read_clock(words + 2, value);
+    stopwatch_.add(std::move(lap));
+  } else {
+    launches_.append(call, value, hints);
+  }
+  tail_.store(value, std::memory_order_release);
+  if (traits.may_wait) {
+    note_waiter(value, call.extents.blocks());
+  }
+
+  // After a wait the GPU is idle, and a kernel that keeps it busy for a while hides the next ones.
+  const bool is_short = is_brief || !traits.is_known;
+  issue_or_defer(profile.is_long() || traits.may_wait || (habit_.follows_wait() && !is_short) ||
+                 manner.is_awaited || habit_.expects_wait());
+  last_launch_ns_ = detail::now_ns();
+}
+
+void Stream::issue_or_defer(bool is_urgent) {
+  const bool is_served = is_served_.load(std::memory_order_relaxed);
+  BatchThread& thread = context_.batch_thread;
+  if (is_served && thread.has_core() && (!is_urgent || launches_.pending() > 1)) {
+    return;
+  }
+  {
+    const ContextScope scope(context_.gpu.context);
+    issue_pending(false);
+  }
+  // Whatever the driver has no room for is the batch thread's too.
+  const bool is_worth_batching = !is_urgent && thread.has_core() &&
+                                 context_.has_launched_enough() &&
+                                 ++launches_in_a_row_ >= kLaunchesBeforeBatching;
+  if ((is_worth_batching || launches_.pending() != 0) && !is_enlisted_.exchange(true)) {
+    thread.wake();
+  }
+}
+
+/// Needs `mutex`, and the context current.
+void Stream::issue_pending(bool even_if_it_blocks) {
+  if (launches_.pending() == 0) {
+    return;
+  }
+  context_.recall_runs(*this, false);
+  const std::scoped_lock lock(launches_.mutex);
+  try {
+    do {
+      launches_.take_pending();
+    } while ((even_if_it_blocks || launches_.has_room()) && launches_.issue_next());
+  } catch (const Error& error) {
+    context_.set_fault(error.what());  // The launch was accepted, and later ones may depend on it.
+    throw;
+  }
+}
+
+void Stream::flush() {
+  close_run(Ending::interrupted);
+  if (launches_.pending() != 0) {
+    const ContextScope scope(context_.gpu.context);
+    issue_pending(true);
+  }
+}
+
+void Stream::await_room() {
+  const std::scoped_lock lock(mutex);
+  const ContextScope scope(context_.gpu.context);
+  issue_pending(true);
+}
+
+void Stream::flush_and_drop_graphs() {
+  const std::scoped_lock lock(mutex);
+  flush();
+  const std::scoped_lock issuing(launches_.mutex);
+  launches_.drop_graphs();
+}
+
+void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Direct& direct) {
+  const ContextScope scope(context_.gpu.context);
+  interrupt();
+  read_stopwatch();
+  const u64 value = last_value_ + 1;
+  if (direct.waiting_blocks != 0) {
+    observe();
+  }
+  const bool marks_first = needs_mark();
+  Stopwatch::Lap lap{.value = value, .estimate = direct.estimate, .owner = direct.owner};
+  if (options_.timed || direct.estimate != nullptr) {
+    lap.words = context_.host_pool.allocate_zeroed(2 * sizeof(u64));
+    lap.started_ns = lap.words.as<u64>();
+    lap.ended_ns = lap.started_ns + 1;
+  }
+  context_.recall_runs(*this, context_.is_wide(direct.waiting_blocks));
+
+  const std::scoped_lock lock(launches_.mutex);
+  if (marks_first) {
+    launches_.event_for(tail());
+  }
+  if (lap.words) {
+    launch_now(context_.services.read_clock(lap.words.as<u64>()).call(), handle_);
+  }
+  try {
+    enqueue(handle_, value);
+  } catch (...) {
+    keep_until_done(std::move(lap.words));
+    throw;
+  }
+  if (lap.words) {
+    launch_now(context_.services.read_clock(lap.words.as<u64>() + 1).call(), handle_);
+    stopwatch_.add(std::move(lap));
+  }
+  last_value_ = value;
+  tail_.store(value, std::memory_order_release);
+  if (direct.waiting_blocks != 0) {
+    note_waiter(value, direct.waiting_blocks);
+  }
+  launches_.note_issued(value);
+  was_awaited_.store(false, std::memory_order_relaxed);
+}
+
+std::int64_t Stream::serve(std::int64_t now_ns) {
+  std::int64_t next_ns = detail::kNever;
+  if (options_.keep_warm) {
+    next_ns = executor::kWarmLeaseNs / 3;
+    if (now_ns - seen_.warmed_ns >= next_ns) {
+      if (const std::unique_lock lock(mutex, std::try_to_lock); lock) {
+        seen_.warmed_ns = now_ns;
+        keep_warm(now_ns);
+      }
+    }
+  }
+  if (!is_enlisted_.load(std::memory_order_relaxed)) {
+    return next_ns;
+  }
+  if (const u64 appended = launches_.appended();
+      appended != seen_.appended || !is_served_.load(std::memory_order_relaxed)) {
+    if (!is_served_.load(std::memory_order_relaxed)) {
+      is_served_.store(true, std::memory_order_relaxed);
+      seen_.useful_ns = now_ns;
+    }
+    seen_.appended = appended;
+    seen_.appended_ns = now_ns;
+  }
+
+  const u64 pending = launches_.pending();
+  if (pending == 0) {
+    seen_.waiting_ns = now_ns;
+    const bool is_over = now_ns - seen_.useful_ns > kServiceNs || !context_.batch_thread.has_core();
+    if (std::unique_lock lock(mutex, std::defer_lock);
+        is_over && lock.try_lock() && launches_.pending() == 0) {
+      is_served_.store(false, std::memory_order_relaxed);
+      is_enlisted_.store(false);
+      launches_in_a_row_ = 0;
+      return next_ns;
+    }
+    return 0;
+  }
+  seen_.useful_ns = pending > 1 ? now_ns : seen_.useful_ns;
+  if (pending < executor::kMaxBatchNodes && now_ns - seen_.appended_ns < kPauseNs &&
+      now_ns - seen_.waiting_ns < kLongestDelayNs) {
+    return 0;
+  }
+
+  std::unique_lock issuing(launches_.mutex, std::try_to_lock);
+  if (!issuing) {
+    return 0;
+  }
+  if (!launches_.has_taken()) {
+    // The locks are taken out of order, so this one is only tried.
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) {
+      return 0;
+    }
+    launches_.take_pending();
+  }
+  if (!launches_.has_room()) {
+    return kBacklogPollNs;
+  }
+  context_.recall_runs(*this, false);
+  launches_.issue_next();
+  return 0;
 }
 
 }  // namespace ringlane::cuda

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/host_memory.hpp"
 #include "backends/cuda/mapping.hpp"
-#include "backends/cuda/stream_handle.hpp"
 
 namespace ringlane::cuda {
 namespace {
 
 // About as many threads as it takes to fill PCIe from pageable memory.
-constexpr std::size_t kLanes = 4;
+constexpr std::size_t kChannels = 4;
 // Large enough to hide the cost of a call, and small enough to stay in the CPU's cache.
 constexpr std::size_t kChunkBytes = std::size_t{512} << 10U;
-constexpr std::size_t kLaneBytes = 2 * kChunkBytes;
+constexpr std::size_t kChannelBytes = 2 * kChunkBytes;
 constexpr std::string_view kCopyAction = "copy a buffer";
 
 Region locate_trusted(const void* address, std::size_t size_bytes) {
@@ -25,19 +25,13 @@ bool needs_staging(const Region& region) {
          (region.kind == Region::Kind::pinned && !region.whole);
 }
 
-void fill_on_host(std::byte* to, std::size_t size_bytes, std::span<const std::byte> pattern) {
-  std::ranges::copy(pattern, to);
-  for (std::size_t done = pattern.size(); done < size_bytes; done *= 2) {
-    std::memcpy(to + done, to, std::min(done, size_bytes - done));
-  }
-}
-
 }  // namespace
 
 /// A stream, and two chunks of pinned memory: the CPU works on one while the GPU has the other.
-class Transfers::Lane {
+class Transfers::Channel {
  public:
-  Lane(const Gpu& gpu, std::byte* staging) : stream_(gpu, gpu.top_priority), staging_(staging) {}
+  Channel(const Gpu& gpu, detail::Block staging)
+      : stream_(make_stream_handle(gpu, gpu.top_priority)), staging_(std::move(staging)) {}
 
   [[nodiscard]] CUstream stream() const { return stream_.get(); }
 
@@ -75,36 +69,38 @@ class Transfers::Lane {
   }
 
  private:
-  [[nodiscard]] std::byte* chunk_for(std::size_t at) const { return staging_ + at % kLaneBytes; }
+  [[nodiscard]] std::byte* chunk_for(std::size_t at) const {
+    return staging_.as<std::byte>() + at % kChannelBytes;
+  }
 
   StreamHandle stream_;
-  std::byte* staging_;
+  detail::Block staging_;
 };
 
-Transfers::Transfers(const Gpu& gpu, const Services& services)
-    : gpu_(gpu), services_(services), staging_(gpu, kLanes * kLaneBytes, Memory::host) {}
+Transfers::Transfers(const Gpu& gpu, const Services& services, detail::BlockPool& host_pool)
+    : gpu_(gpu), services_(services), host_pool_(host_pool) {}
 
 Transfers::~Transfers() = default;
 
 template <class Work>
-void Transfers::on_a_lane(Work work) {
+void Transfers::on_a_channel(Work work) {
   std::unique_lock lock(mutex_);
   // Made only as needed: streams share a few hardware queues, and can stall those they share with.
-  if (free_lanes_.empty() && lanes_ < kLanes) {
-    free_lanes_.push_back(
-        std::make_unique<Lane>(gpu_, staging_.as<std::byte>() + lanes_ * kLaneBytes));
-    ++lanes_;
+  if (free_channels_.empty() && channels_ < kChannels) {
+    free_channels_.push_back(std::make_unique<Channel>(gpu_, host_pool_.allocate(kChannelBytes)));
+    ++channels_;
   }
-  lane_freed_.wait(lock, [&] { return !free_lanes_.empty(); });
-  const auto give_back = [this](Lane* lane) {
+  channel_freed_.wait(lock, [&] { return !free_channels_.empty(); });
+  const auto give_back = [this](Channel* channel) {
     const std::lock_guard relock(mutex_);
-    free_lanes_.emplace_back(lane);
-    lane_freed_.notify_one();
+    free_channels_.emplace_back(channel);
+    channel_freed_.notify_one();
   };
-  const std::unique_ptr<Lane, decltype(give_back)> lane(free_lanes_.back().release(), give_back);
-  free_lanes_.pop_back();
+  const std::unique_ptr<Channel, decltype(give_back)> channel(free_channels_.back().release(),
+                                                              give_back);
+  free_channels_.pop_back();
   lock.unlock();
-  work(*lane);
+  work(*channel);
 }
 
 void Transfers::copy(void* to, const void* from, std::size_t size_bytes) {
@@ -118,14 +114,15 @@ void Transfers::copy(void* to, const void* from, std::size_t size_bytes) {
     std::memmove(to, from, size_bytes);
     return;
   }
-  on_a_lane([&](const Lane& lane) {
+  on_a_channel([&](const Channel& channel) {
     if (needs_staging(source)) {
-      lane.upload(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), size_bytes);
+      channel.upload(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), size_bytes);
     } else if (needs_staging(target)) {
-      lane.download(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), size_bytes);
+      channel.download(static_cast<std::byte*>(to), static_cast<const std::byte*>(from),
+                       size_bytes);
     } else {
-      lane.start_copy(to, from, size_bytes);
-      lane.finish();
+      channel.start_copy(to, from, size_bytes);
+      channel.finish();
     }
   });
 }
@@ -136,12 +133,14 @@ void Transfers::fill(void* to, std::size_t size_bytes, std::span<const std::byte
   }
   const ContextScope scope(gpu_.context);
   if (locate(to, size_bytes).on_host()) {
-    fill_on_host(static_cast<std::byte*>(to), size_bytes, pattern);
+    cpu::fill_pattern(to, size_bytes, pattern);
     return;
   }
-  on_a_lane([&](const Lane& lane) {
-    services_.fill(lane.stream(), to, size_bytes, pattern);
-    lane.finish("fill a buffer");
+  on_a_channel([&](const Channel& channel) {
+    for (const OwnedCall& part : services_.fill(to, size_bytes, pattern)) {
+      launch_now(part.call(), channel.stream());
+    }
+    channel.finish("fill a buffer");
   });
 }
 

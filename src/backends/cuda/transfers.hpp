@@ -13,32 +13,32 @@
 
 namespace ringlane::cuda {
 
-/// Thread-safe. It allocates no memory and takes no traffic::Pass, so it works in a Standstill.
+/// Thread-safe. It has streams of its own, which a Quiescence does not pause.
 ///
 /// Host memory that is not known to be pinned goes through pinned memory of our own. The driver
 /// would do the same, but it refuses a range that is pinned in part, and trusts a pinning that is
 /// stale.
 class Transfers {
  public:
-  Transfers(const Gpu& gpu, const Services& services);
+  Transfers(const Gpu& gpu, const Services& services, detail::BlockPool& host_pool);
   ~Transfers();
 
   void copy(void* to, const void* from, std::size_t size_bytes);
   void fill(void* to, std::size_t size_bytes, std::span<const std::byte> pattern);
 
  private:
-  class Lane;
+  class Channel;
 
   template <class Work>
-  void on_a_lane(Work work);
+  void on_a_channel(Work work);
 
   const Gpu& gpu_;
   const Services& services_;
-  Allocation staging_;
+  detail::BlockPool& host_pool_;
   std::mutex mutex_;
-  std::condition_variable lane_freed_;
-  std::vector<std::unique_ptr<Lane>> free_lanes_;
-  std::size_t lanes_ = 0;
+  std::condition_variable channel_freed_;
+  std::vector<std::unique_ptr<Channel>> free_channels_;
+  std::size_t channels_ = 0;
 };
 
 }  // namespace ringlane::cuda

@@ -1,17 +1,15 @@
-// OpenCL devices. Kernels are enqueued, and host threads resolve all that lies between them.
+// OpenCL devices. Kernels are enqueued, and the host holds whatever waits.
 #include <fmt/core.h>
 
-#include "backends/cpu/hosted.hpp"
+#include "backends/cpu/host_memory.hpp"
 #include "backends/factories.hpp"
 #include "backends/opencl/bus.hpp"
 #include "backends/opencl/kernel.hpp"
 #include "backends/opencl/stream.hpp"
+#include "graph/segment.hpp"
 
 namespace ringlane::opencl {
 namespace {
-
-/// They run no kernels: only barriers, waits, and the edges and host functions of graphs.
-constexpr std::uint32_t kWorkers = 2;
 
 DeviceInfo describe_device(cl_device_id device, std::size_t index) {
   const auto ask = api().clGetDeviceInfo;
@@ -45,15 +43,17 @@ std::vector<DeviceInfo> list_devices() {
   return all;
 }
 
-class OpenClBackend final : public cpu::HostedBackend {
+class OpenClBackend final : public detail::Backend {
  public:
   OpenClBackend(const DeviceInfo& info, const DeviceOptions& options)
-      : HostedBackend(info, options.workers != 0 ? options.workers : kWorkers, options.dedicated),
-        device_{Context::of(info.id)} {}
+      : info_(info), options_(options), device_{Context::of(info.id)} {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] std::uint32_t workers() const override { return concurrent_streams(); }
 
   void* allocate(std::size_t size_bytes, Memory memory) override {
     if (memory == Memory::host) {
-      return allocate_on_host(size_bytes);
+      return cpu::allocate_on_host(size_bytes, info_.id);
     }
     if (size_bytes > info().memory_bytes) {
       throw Error(ErrorCode::out_of_memory,
@@ -65,7 +65,7 @@ class OpenClBackend final : public cpu::HostedBackend {
 
   void release(void* address, std::size_t /*size_bytes*/, Memory memory) noexcept override {
     if (memory == Memory::host) {
-      release_on_host(address);
+      cpu::release_on_host(address);
     } else {
       device_.memory.release(address);
     }
@@ -84,7 +84,7 @@ class OpenClBackend final : public cpu::HostedBackend {
   }
 
   BusMapping allocate_on_bus(std::size_t size_bytes) override {
-    return opencl::allocate_on_bus(device_, executor(), size_bytes);
+    return opencl::allocate_on_bus(device_, size_bytes);
   }
 
   Mapping map_on_bus(std::uint64_t address, std::size_t size_bytes) override {
@@ -103,13 +103,50 @@ class OpenClBackend final : public cpu::HostedBackend {
     return load_module(device_.context, image, device_.memory, device_.staging);
   }
 
-  std::unique_ptr<detail::Stream> make_stream(Priority /*priority*/) override {
-    return opencl::make_stream(device_, executor());
+  [[nodiscard]] bool is_brief(const detail::LoadedKernel& /*kernel*/,
+                              const Launch& /*launch*/) const override {
+    return false;
   }
 
+  std::optional<std::string> prepare(const detail::LoadedKernel& kernel,
+                                     const Launch& /*launch*/) override {
+    return kernel.info.reason;
+  }
+
+  [[nodiscard]] std::string explain(const detail::LoadedKernel& kernel,
+                                    detail::Reason reason) const override {
+    return reason == detail::Reason::forced_launch ? "the launch path was asked for"
+                                                   : kernel.info.reason;
+  }
+
+  std::unique_ptr<detail::Stream> make_stream(const detail::StreamOptions& options,
+                                              detail::StreamObserver& observer) override {
+    return opencl::make_stream(device_, options, observer);
+  }
+
+  // Each has a thread.
+  [[nodiscard]] std::size_t concurrent_streams() const override {
+    constexpr std::uint32_t kStreams = 4;
+    return options_.workers != 0 ? options_.workers : kStreams;
+  }
+
+  [[nodiscard]] bool fits_in_segment(const detail::Work& work) const override {
+    return work.is_command();
+  }
+
+  std::unique_ptr<detail::Segment> compile(const detail::SegmentPlan& /*plan*/) override {
+    return nullptr;
+  }
+
+  [[nodiscard]] bool parked() const override {
+    return !options_.dedicated && !device_.fault.is_any_working();
+  }
   std::optional<std::string> fault() override { return device_.fault.cause(); }
+  detail::ClockSample sample_clock() override { return detail::ClockSample::of_host(); }
 
  private:
+  DeviceInfo info_;
+  DeviceOptions options_;
   Facilities device_;
 };
 

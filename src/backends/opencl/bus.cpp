@@ -57,8 +57,7 @@ Shared<cl_mem> make_external(const Context& context, BusAddresses at, std::size_
 /// in a word. A wait holds up its queue and cannot be cancelled, so it has a queue of its own.
 class MarkerFollower {
  public:
-  MarkerFollower(Facilities& device, cpu::Executor& executor, Shared<cl_mem> buffer,
-                 const BusAddresses& addresses)
+  MarkerFollower(Facilities& device, Shared<cl_mem> buffer, const BusAddresses& addresses)
       : state_(std::make_shared<State>()) {
     state_->context = device.context;
     state_->buffer = std::move(buffer);
@@ -71,8 +70,8 @@ class MarkerFollower {
     write_marker(0);
     check(api().clFinish(state_->loopback_queue.get()), "clear a marker");
     ended_ = state_->ended.get_future();
-    thread_ = start_thread("board marker", [state = state_, &device, &executor] {
-      follow(*state, device.fault, executor);
+    thread_ = start_thread("board marker", [state = state_, &device] {
+      follow(*state, device.fault);
       state->ended.set_value();
     });
   }
@@ -112,7 +111,7 @@ class MarkerFollower {
     std::uint64_t count = 0;
   };
 
-  static void follow(State& state, Fault& fault, cpu::Executor& executor) {
+  static void follow(State& state, Fault& fault) {
     constexpr std::string_view kAction = "wait for a board's marker";
     try {
       for (std::uint64_t value = 1; value <= kLastValue; ++value) {
@@ -129,8 +128,7 @@ class MarkerFollower {
         }
         // Only this thread writes it. Pairs with the load of whoever waits for the signal.
         abi::store<abi::Order::sequential>(&state.count, value);
-        detail::announce(&state.count);
-        executor.nudge();
+        detail::notify(&state.count);
       }
     } catch (const Error& error) {
       const std::scoped_lock lock(state.mutex);
@@ -175,8 +173,7 @@ bool has_bus_memory(cl_device_id device) {
   return has_extension(device, "cl_amd_bus_addressable_memory");
 }
 
-detail::Backend::BusMapping allocate_on_bus(Facilities& device, cpu::Executor& executor,
-                                            std::size_t size_bytes) {
+detail::Backend::BusMapping allocate_on_bus(Facilities& device, std::size_t size_bytes) {
   const Context& context = *device.context;
   const std::string action =
       fmt::format("put {} bytes on the bus, where the driver sets the room", size_bytes);
@@ -189,7 +186,7 @@ detail::Backend::BusMapping allocate_on_bus(Facilities& device, cpu::Executor& e
             device.memory.transfers(), 1, &handle, CL_TRUE, &at, 0, nullptr, nullptr),
         action);
   check(at.surface == 0 || at.marker == 0 ? CL_MEM_OBJECT_ALLOCATION_FAILURE : CL_SUCCESS, action);
-  const auto follower = std::make_shared<MarkerFollower>(device, executor, buffer, at);
+  const auto follower = std::make_shared<MarkerFollower>(device, buffer, at);
   return {.mapping = adopt_pinned(device.memory, buffer, size_bytes, Origin::on_bus, follower),
           .address = at.surface,
           .marker_address = at.marker,

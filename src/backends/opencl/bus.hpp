@@ -10,8 +10,7 @@ namespace ringlane::opencl {
 
 // As Backend's. `device` outlives the pins.
 
-detail::Backend::BusMapping allocate_on_bus(Facilities& device, cpu::Executor& executor,
-                                            std::size_t size_bytes);
+detail::Backend::BusMapping allocate_on_bus(Facilities& device, std::size_t size_bytes);
 detail::Backend::Mapping map_on_bus(Facilities& device, std::uint64_t address,
                                     std::size_t size_bytes);
 

@@ -34,8 +34,7 @@ class DriverModule final : public detail::Module {
                const AddressSpace& memory, const Staging& staging) {
     for (const KernelInfo& info : kernels) {
       const DriverKernel& kernel = kernels_.emplace_back(program, info, memory, staging);
-      loaded_.push_back(
-          {.info = kernel.info(), .handle = &kernel, .resident = {}, .vetter = &kernel});
+      loaded_.push_back({.info = kernel.info(), .handle = &kernel, .validator = &kernel});
     }
   }
 
@@ -75,7 +74,7 @@ void DriverKernel::refuse(const std::string& why, ErrorCode code) const {
   throw Error(code, fmt::format("kernel '{}': {}", info_.name, why));
 }
 
-void DriverKernel::vet(const Launch& launch) const {
+void DriverKernel::validate(const Launch& launch) const {
   for (const Parameter& parameter : info_.parameters) {
     if (parameter.size_bytes == 0) {
       refuse(
@@ -107,7 +106,7 @@ void DriverKernel::vet(const Launch& launch) const {
   }
 }
 
-void DriverKernel::vet(std::span<const std::byte> arguments) const {
+void DriverKernel::validate(std::span<const std::byte> arguments) const {
   const std::size_t own_bytes = info_.shared_bytes.value_or(0);
   if (own_bytes > max_local_bytes_) {
     refuse(fmt::format("it declares {} bytes of local memory, and the device has {}; declare less",

@@ -10,15 +10,15 @@
 namespace ringlane::opencl {
 
 /// What LoadedKernel::handle points to. Thread-safe; every call throws Error.
-class DriverKernel final : public detail::Vetter {
+class DriverKernel final : public detail::Validator {
  public:
   DriverKernel(const BuiltProgram& program, KernelInfo info, const AddressSpace& memory,
                const Staging& staging);
 
   [[nodiscard]] const KernelInfo& info() const { return info_; }
 
-  void vet(const Launch& launch) const override;
-  void vet(std::span<const std::byte> arguments) const override;
+  void validate(const Launch& launch) const override;
+  void validate(std::span<const std::byte> arguments) const override;
 
   /// One for each pointer, in order.
   [[nodiscard]] std::vector<Use> uses(std::span<const std::byte> arguments) const;

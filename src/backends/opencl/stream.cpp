@@ -7,32 +7,29 @@
 
 #include "backends/opencl/kernel.hpp"
 #include "base/thread.hpp"
+#include "runtime/host_pool.hpp"
 
 namespace ringlane::opencl {
 namespace {
 
-/// The core calls a stream with its lock held, and a driver may block, or even compile, while it
-/// enqueues. So the calls only leave operations for the stream's thread.
+/// A driver may block, or even compile, while it enqueues. So the calls only leave commands for the
+/// stream's thread.
 class QueueStream final : public detail::Stream {
  public:
-  QueueStream(Facilities& device, cpu::Executor& executor)
-      : device_(device),
-        executor_(executor),
-        queue_(device.context->make_queue()),
-        thread_(start_thread("a queue's launches", [this] { serve(); })) {}
-  QueueStream(const QueueStream&) = delete;
-  QueueStream& operator=(const QueueStream&) = delete;
-
-  ~QueueStream() override {
-    closing_.store(true);
-    bell_.ring();
-    thread_.join();
+  QueueStream(Facilities& device, const detail::StreamOptions& options,
+              detail::StreamObserver& observer)
+      : device_(device), is_timed_(options.timed), observer_(observer) {
+    word_ = &completed_;
   }
+  ~QueueStream() override { QueueStream::retire(); }
 
-  void launch(const detail::LoadedKernel& kernel, const Launch& launch,
-              std::span<const std::byte> arguments, void* /*task*/) override {
-    push([this, handle = static_cast<const DriverKernel*>(kernel.handle), launch,
-          copy = std::vector(arguments.begin(), arguments.end())] { run(*handle, launch, copy); });
+  detail::Reason launch(const detail::KernelCall& call) override {
+    push([this, handle = static_cast<const DriverKernel*>(call.kernel.handle), launch = call.launch,
+          copy = std::vector(call.arguments.begin(), call.arguments.end())] {
+      run_kernel(*handle, launch, copy);
+    });
+    return call.launch.path == Path::launch ? detail::Reason::forced_launch
+                                            : detail::Reason::not_adaptable;
   }
 
   void copy(void* to, const void* from, std::size_t size_bytes) override {
@@ -49,49 +46,54 @@ class QueueStream final : public detail::Stream {
     });
   }
 
-  void store(std::uint64_t* word, std::uint64_t value) override {
-    push([this, word, value] {
-      if (running_.empty()) {
-        publish({word, value});
-      } else {
-        running_.back().stores.push_back({word, value});
-      }
-    });
-    bell_.ring();  // Every task ends in a store.
+  void barrier() override {
+    push([] {});
   }
 
-  void store_time(std::uint64_t* word) override {
-    push([this, word] {
-      drain();
-      *word = detail::now_ns();
-    });
+  void take_times(std::vector<detail::CommandTimes>& times) override {
+    const std::scoped_lock lock(lock_);
+    times.insert(times.end(), times_.begin(), times_.end());
+    times_.clear();
+  }
+
+  void retire() override {
+    closing_.store(true);
+    bell_.ring();
+    if (thread_.joinable()) {
+      thread_.join();
+    }
+    queue_ = nullptr;
   }
 
  private:
-  using Operation = std::function<void()>;
+  using Command = std::function<void()>;
 
-  struct Store {
-    std::uint64_t* word;
-    std::uint64_t value;
-  };
-
-  /// A kernel that is in the queue, and what follows its end.
+  /// A kernel that is in the queue.
   struct Running {
     Shared<cl_event> event;
     std::vector<Shared<cl_mem>> buffers;
-    std::vector<Store> stores{};
+    std::uint64_t value = 0;  // What the stream has reached when it ends.
   };
 
-  void push(Operation operation) {
-    const std::scoped_lock lock(mutex_);
-    pushed_.push_back(std::move(operation));
+  void push(Command command) {
+    if (!thread_.joinable()) {
+      queue_ = device_.context->make_queue();
+      thread_ = start_thread("opencl queue", [this] { serve(); });
+    }
+    {
+      const std::scoped_lock lock(lock_);
+      pushed_.push_back(std::move(command));
+    }
+    tail_.store(tail() + 1, std::memory_order_release);
+    bell_.ring();
   }
 
   // The rest is the thread's own.
 
   void serve() {
+    detail::set_thread_role(detail::ThreadRole::worker);
     Fault& fault = device_.fault;
-    for (std::vector<Operation> taken; take(taken); taken.clear()) {
+    for (std::vector<Command> taken; take(taken); taken.clear()) {
       try {
         if (fault.start_work()) {
           perform(taken);
@@ -103,9 +105,21 @@ class QueueStream final : public detail::Stream {
     }
   }
 
-  void perform(const std::vector<Operation>& operations) {
-    for (const Operation& operation : operations) {
-      operation();
+  void perform(const std::vector<Command>& commands) {
+    for (const Command& command : commands) {
+      const auto start_ns = static_cast<std::uint64_t>(is_timed_ ? detail::now_ns() : 0);
+      command();
+      ++value_;
+      if (is_timed_) {
+        drain();
+        const std::scoped_lock lock(lock_);
+        times_.push_back({value_, start_ns, static_cast<std::uint64_t>(detail::now_ns())});
+      }
+      if (running_.empty()) {
+        publish(value_);
+      } else {
+        running_.back().value = value_;
+      }
     }
     if (!running_.empty()) {
       await_oldest();
@@ -113,7 +127,7 @@ class QueueStream final : public detail::Stream {
   }
 
   /// Blocks until there is something to do. Returns false if there never will be.
-  bool take(std::vector<Operation>& taken) {
+  bool take(std::vector<Command>& taken) {
     constexpr std::int64_t kSpinNs = 20'000;  // About what sleeping and being woken would take.
     for (const std::int64_t start_ns = detail::now_ns();;) {
       const std::uint32_t ticket = bell_.ticket();
@@ -121,7 +135,7 @@ class QueueStream final : public detail::Stream {
         return false;
       }
       {
-        const std::scoped_lock lock(mutex_);
+        const std::scoped_lock lock(lock_);
         taken.swap(pushed_);
       }
       if (!taken.empty() || !running_.empty()) {
@@ -134,11 +148,9 @@ class QueueStream final : public detail::Stream {
     }
   }
 
-  void publish(const Store& store) {
-    abi::store<abi::Order::sequential>(store.word, store.value);
-    detail::announce(store.word, store.value);
-    executor_.nudge();
-    executor_.supervisor().stream_advanced();
+  void publish(std::uint64_t value) {
+    abi::store<abi::Order::sequential>(&completed_, value);
+    observer_.advance(value);
   }
 
   void await_oldest() {
@@ -147,10 +159,10 @@ class QueueStream final : public detail::Stream {
     }
     cl_event event = running_.front().event.get();
     check(api().clWaitForEvents(1, &event), "run a kernel");
-    const std::vector<Store> stores = std::move(running_.front().stores);
+    const std::uint64_t value = running_.front().value;
     running_.pop_front();
-    for (const Store& store : stores) {
-      publish(store);
+    if (value != 0) {
+      publish(value);
     }
   }
 
@@ -171,7 +183,8 @@ class QueueStream final : public detail::Stream {
                   range.buffer.get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region);
   }
 
-  void run(const DriverKernel& kernel, const Launch& launch, std::span<const std::byte> arguments) {
+  void run_kernel(const DriverKernel& kernel, const Launch& launch,
+                  std::span<const std::byte> arguments) {
     Staging& staging = device_.staging;
     const std::vector<Use> uses = kernel.uses(arguments);
     std::vector<Range> written;
@@ -208,13 +221,17 @@ class QueueStream final : public detail::Stream {
   }
 
   Facilities& device_;
-  cpu::Executor& executor_;
+  const bool is_timed_;
+  detail::StreamObserver& observer_;
+  std::uint64_t value_ = 0;  // Of the last command that was performed.
+  std::uint64_t completed_ = 0;
   Shared<cl_command_queue> queue_;
   std::deque<Running> running_;
   bool unflushed_ = false;
 
-  detail::SpinningMutex mutex_;
-  std::vector<Operation> pushed_;
+  detail::SpinLock lock_;  // Guards the next two.
+  std::vector<detail::CommandTimes> times_;
+  std::vector<Command> pushed_;
   detail::Doorbell bell_;
   std::atomic<bool> closing_{false};
   std::thread thread_;
@@ -229,8 +246,10 @@ void Fault::set(const std::string& cause) {
   });
 }
 
-std::unique_ptr<detail::Stream> make_stream(Facilities& device, cpu::Executor& executor) {
-  return std::make_unique<QueueStream>(device, executor);
+std::unique_ptr<detail::Stream> make_stream(Facilities& device,
+                                            const detail::StreamOptions& options,
+                                            detail::StreamObserver& observer) {
+  return std::make_unique<QueueStream>(device, options, observer);
 }
 
 }  // namespace ringlane::opencl

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <optional>
 
-#include "backends/cpu/executor.hpp"
 #include "backends/opencl/staging.hpp"
+#include "runtime/stream.hpp"
 
 namespace ringlane::opencl {
 
@@ -14,7 +14,7 @@ class Fault {
  public:
   void set(const std::string& cause);
   [[nodiscard]] bool happened() const { return happened_.load(); }
-  /// Nothing until every stream has stopped, since the core then lets go of what they use.
+  /// Nothing until every stream has stopped, since the runtime then lets go of what they use.
   [[nodiscard]] std::optional<std::string> cause() const {
     return happened() && working_.load() == 0 ? std::optional(cause_) : std::nullopt;
   }
@@ -26,6 +26,7 @@ class Fault {
     return !happened();
   }
   void end_work() { --working_; }
+  [[nodiscard]] bool is_any_working() const { return working_.load() != 0; }
 
  private:
   std::once_flag once_;
@@ -42,7 +43,9 @@ struct Facilities {
   Fault fault{};
 };
 
-/// A command queue, and a thread that feeds it and tells `executor` what has ended.
-std::unique_ptr<detail::Stream> make_stream(Facilities& device, cpu::Executor& executor);
+/// A command queue, and a thread that feeds it and tells `observer` what has ended.
+std::unique_ptr<detail::Stream> make_stream(Facilities& device,
+                                            const detail::StreamOptions& options,
+                                            detail::StreamObserver& observer);
 
 }  // namespace ringlane::opencl

@@ -1,54 +1,107 @@
 // What the host must know to link and launch executor.cu.
+//
+// The executor declares `.extern .const .u64 ringlane_entries[]`: the adapted kernels, by
+// Packet::entry. compile/ptx/adapter.hpp says how they are called.
 #pragma once
 
 #include <ringlane/device/abi.hpp>
 
-namespace ringlane::cuda {
+#include "executor/indirection.hpp"
 
-/// A worker is one block of the executor, and fills a multiprocessor's registers.
-inline constexpr abi::u32 kWorkerThreads = 1024;
-inline constexpr abi::u32 kWorkerRegisters = 64;
-/// All warps but the steward's.
-inline constexpr abi::u32 kCrewWarps = 31;
-/// Blocks that a worker runs side by side. Each needs one of the 16 barriers, and the worker two.
-inline constexpr abi::u32 kMaxTeams = 14;
-/// The executor's static shared memory stays below this. Its dynamic shared memory is the arena.
-inline constexpr abi::u32 kWorkerSharedBytes = 35 * 1024;
-/// Each team's part of the arena starts at a multiple of this.
-inline constexpr abi::u32 kArenaAlignment = 128;
+// NOLINTBEGIN(modernize-avoid-c-arrays): device code has no std::array.
+namespace ringlane::executor {
 
-/// The executor declares `.extern .const .u64 ringlane_entries[]`: the adapted kernels, by
-/// Packet::entry. Each is a `.func` that returns nothing and takes eight `.b32` parameters:
-///
-///     packet           shared-memory address of the abi::Packet, for the extents
-///     arguments        shared-memory address of the arguments, aligned to 16; read-only
-///     thread           x | y << 10 | z << 20, or kIdleLane
-///     block_x
-///     block_yz         y | z << 16
-///     barrier          the team's own barrier, 1 to kMaxTeams
-///     barrier_threads  the block's threads, rounded up to whole warps
-///     arena            shared-memory address of the team's memory; its contents are undefined
-///
-/// A team is whole warps, and %laneid is the linear thread index modulo 32. Idle lanes are called
-/// only under abi::kIdleLanes. A thread that has returned waits for its whole warp, and then at a
-/// `barrier.sync` that may be the team's own.
-inline constexpr abi::u32 kMaxEntries = 4096;
-inline constexpr abi::u32 kIdleLane = 1U << 31U;
+/// How a run's workers wait for one another.
+enum class Width : u32 { block, cluster, grid };
 
-/// The one argument of the kernel `ringlane_executor`, whose grid is the number of workers.
-struct LeaseArguments {
-  void* state;         // The protocol::State.
-  void* scratch;       // kScratchBytes of device memory, zeroed once and kept between leases.
-  abi::u64 number;     // Counts the leases launched, from 0. They run in one stream.
-  abi::u64 length_ns;  // 0 for a dedicated executor, which runs until *recall changes.
-  // In pinned host memory. The lease ends early, once its running tasks have, if *recall > number.
-  const abi::u64* recall;
-  // In pinned host memory. The executor writes number + 1 as it ends.
-  abi::u64* ended;
-  abi::u32 arena_bytes;
-  abi::u32 reread_packets;
+/// In device memory, and zero at first. The runs that share it are numbered from 1 and are in one
+/// stream. Each uses the counters of its number's parity, and clears the others for the next.
+struct RunState {
+  struct Counters {
+    alignas(128) u32 roll;  // How many workers have started.
+    u32 workers;            // How many take part, once that is settled.
+    u32 stops;              // A schedule's condition has held.
+    alignas(128) u32 arrivals;
+    // The start of a batch; see send_batch(). In a schedule, the lanes' progress.
+    alignas(128) u32 head[kWarpThreads][4];
+  };
+
+  u64 position;  // Of the ring's first packet that no run has taken.
+  Counters counters[2];
+  abi::Packet batch[kMaxBatch];
 };
 
-inline constexpr abi::u64 kScratchBytes = 2 << 20;
+/// What every launch of the executor is told.
+struct RunSetup {
+  RunState* state;
+  u64 number;
+  u64* completed;  // The stream's word, in host memory.
+  Width width;
+  u32 arena_bytes;
+};
 
-}  // namespace ringlane::cuda
+struct PacketTimes {
+  u64 started_ns;
+  u64 ended_ns;
+};
+
+/// A ring in pinned host memory.
+struct Ring {
+  abi::Slot slots[kRingSlots];
+  PacketTimes times[kRingSlots];
+  /// A run writes its number here, and then takes packets only until it finds none.
+  alignas(128) u64 leaving;
+};
+
+/// The argument of `ringlane_serve`, which runs a ring's packets until it meets its end packet, has
+/// been idle for `idle_ns`, or has run for `lease_ns`.
+struct RingRun {
+  RunSetup setup;
+  Ring* ring;
+  u64 first;         // It starts here, or where the last run stopped if that is later.
+  u64 value_offset;  // The stream's value, less the position.
+  u64 idle_ns;
+  u64 lease_ns;
+  u32 rereads;  // DeviceOptions::reread_packets.
+};
+
+/// The payload of an Op::meet, which stands between two levels of a schedule's lane.
+struct Meeting {
+  u32 needs[kMaxLanes];  // It waits until each other lane has finished so many levels.
+  u32 done;              // If not 0, other lanes wait to hear that this one has finished so many.
+};
+
+/// Written by a schedule's run as it ends, in pinned host memory.
+struct ScheduleOutcome {
+  u64 elapsed_ns;
+  u64 rounds;
+  u64 stopped;
+};
+
+/// The argument of `ringlane_replay`, which runs packets in device memory, round after round.
+struct ScheduleRun {
+  RunSetup setup;
+  const abi::Packet* packets;
+  // With no `levels`, all workers run the packets up to ends[0]. Otherwise each is a lane, and runs
+  // those from the last one's end to its own.
+  u32 ends[kMaxLanes];
+  u32 levels;
+  u64 rounds;
+  const abi::SignalPort* signal;  // If not null, the rounds end once it compares as `until` says.
+  u64 until_value;
+  abi::Until until;
+  u64 value;  // The stream's, at the end.
+  ScheduleOutcome* outcome;
+};
+
+/// The argument of `ringlane_run_children`, which runs the tasks that kernels submit, until the
+/// word is at least `ticket` and the ring has drained.
+struct ChildRun {
+  abi::ChildRing* ring;
+  const u64* parent_done;
+  u64 ticket;
+  u32 arena_bytes;
+};
+
+}  // namespace ringlane::executor
+// NOLINTEND(modernize-avoid-c-arrays)

@@ -1,4 +1,5 @@
 // The small kernels that the host side of the back end launches for itself.
+#include <ringlane/device/clock.cuh>
 #include <ringlane/device/signal_port.hpp>
 
 #include "backends/cuda/device/service_abi.hpp"
@@ -10,29 +11,26 @@ using abi::u32;
 using abi::u64;
 using abi::u8;
 
-__device__ u64 now_ns() {
-  u64 time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
-  return time;
-}
+using abi::now_ns;
 
 /// Calls `visit` with each index below `count`, once in the whole grid.
 template <class Visit>
 __device__ void for_each_index(u64 count, Visit visit) {
   const u64 stride = u64{gridDim.x} * blockDim.x;
+#pragma unroll 1
   for (u64 index = u64{blockIdx.x} * blockDim.x + threadIdx.x; index < count; index += stride) {
     visit(index);
   }
 }
 
 /// Covers a range with aligned vectors and, at its ends, single bytes. Both are given by offset.
-template <class VisitByte, class VisitVector>
+template <class Vector, class VisitByte, class VisitVector>
 __device__ void for_each_part(const u8* start, u64 size_bytes, VisitByte byte, VisitVector vector) {
-  const u64 head_bytes = min(-reinterpret_cast<u64>(start) % kVectorBytes, size_bytes);
-  const u64 vectors = (size_bytes - head_bytes) / kVectorBytes;
-  const u64 tail = head_bytes + vectors * kVectorBytes;
+  const u64 head_bytes = min(-reinterpret_cast<u64>(start) % sizeof(Vector), size_bytes);
+  const u64 vectors = (size_bytes - head_bytes) / sizeof(Vector);
+  const u64 tail = head_bytes + vectors * sizeof(Vector);
   for_each_index(head_bytes, byte);
-  for_each_index(vectors, [&](u64 index) { vector(head_bytes + index * kVectorBytes); });
+  for_each_index(vectors, [&](u64 index) { vector(head_bytes + index * sizeof(Vector)); });
   for_each_index(size_bytes - tail, [&](u64 index) { byte(tail + index); });
 }
 
@@ -55,7 +53,7 @@ __device__ u64 clock_step_ns() {
 
 }  // namespace
 
-extern "C" __global__ void ringlane_store_time(volatile u64* word) { *word = now_ns(); }
+extern "C" __global__ void ringlane_read_clock(volatile u64* word) { *word = now_ns(); }
 
 extern "C" __global__ void ringlane_update_signal(const abi::SignalPort* port, abi::Request request,
                                                   u64 value) {
@@ -65,7 +63,7 @@ extern "C" __global__ void ringlane_update_signal(const abi::SignalPort* port, a
 extern "C" __global__ void ringlane_fill_vectors(u8* to, u64 size_bytes,
                                                  const __grid_constant__ VectorPattern pattern) {
   const uint4 vector = *reinterpret_cast<const uint4*>(pattern.bytes);
-  for_each_part(
+  for_each_part<uint4>(
       to, size_bytes,
       [&](u64 at) { to[at] = pattern.bytes[reinterpret_cast<u64>(to + at) % kVectorBytes]; },
       [&](u64 at) { *reinterpret_cast<uint4*>(to + at) = vector; });
@@ -82,13 +80,18 @@ extern "C" __global__ void ringlane_fill_slices(u8* to, u64 repeats, u64 stride_
 
 extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes) {
   const auto copy_byte = [&](u64 at) { to[at] = from[at]; };
-  if ((reinterpret_cast<u64>(to) - reinterpret_cast<u64>(from)) % kVectorBytes != 0) {
+  const u64 distance = reinterpret_cast<u64>(to) - reinterpret_cast<u64>(from);
+  if (distance % kVectorBytes == 0) {
+    for_each_part<uint4>(to, size_bytes, copy_byte, [&](u64 at) {
+      *reinterpret_cast<uint4*>(to + at) = *reinterpret_cast<const uint4*>(from + at);
+    });
+  } else if (distance % sizeof(u32) == 0) {
+    for_each_part<u32>(to, size_bytes, copy_byte, [&](u64 at) {
+      *reinterpret_cast<u32*>(to + at) = *reinterpret_cast<const u32*>(from + at);
+    });
+  } else {
     for_each_index(size_bytes, copy_byte);
-    return;
   }
-  for_each_part(to, size_bytes, copy_byte, [&](u64 at) {
-    *reinterpret_cast<uint4*>(to + at) = *reinterpret_cast<const uint4*>(from + at);
-  });
 }
 
 /// Never waits for the host. Volatile accesses are relaxed at system scope, which is enough: the

@@ -1,0 +1,212 @@
+#include "backends/cuda/context.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/cuda/garbage.hpp"
+#include "backends/cuda/stream.hpp"
+
+namespace ringlane::cuda {
+namespace {
+
+struct Contexts {
+  std::mutex making;  // Held while one is made, which waits for the context's kernels.
+  std::mutex mutex;
+  std::map<CUcontext, std::shared_ptr<Context>> by_handle;
+};
+
+// Never destroyed: threads of ours use it until the process ends.
+Contexts& contexts() {
+  static auto* const instance = new Contexts;
+  return *instance;
+}
+
+}  // namespace
+
+std::shared_ptr<Context> Context::of(CUcontext context) {
+  Contexts& known = contexts();
+  const std::scoped_lock making(known.making);
+  std::unique_lock lock(known.mutex);
+  if (const auto found = known.by_handle.find(context); found != known.by_handle.end()) {
+    return found->second;
+  }
+  lock.unlock();
+  prepare_for_exit();
+  const auto made = std::make_shared<Context>(context);
+  lock.lock();
+  return known.by_handle[context] = made;
+}
+
+std::shared_ptr<Context> Context::find(CUcontext context) {
+  const std::scoped_lock lock(contexts().mutex);
+  const auto found = contexts().by_handle.find(context);
+  return found != contexts().by_handle.end() ? found->second : nullptr;
+}
+
+void Context::forget(CUcontext context) {
+  std::unique_lock lock(contexts().mutex);
+  auto node = contexts().by_handle.extract(context);
+  lock.unlock();
+  if (node) {
+    node.mapped()->stop();
+    // Our threads hold it only for a moment. If a Device does, that is lost.
+    for (detail::Backoff backoff(detail::Awaited::thread, std::chrono::milliseconds{100});
+         node.mapped().use_count() > 1 && backoff.pause();) {
+    }
+    node = {};
+    garbage::forget(context);
+  }
+}
+
+std::vector<std::shared_ptr<Context>> Context::all() {
+  std::vector<std::shared_ptr<Context>> list;
+  const std::scoped_lock lock(contexts().mutex);
+  for (const auto& [handle, context] : contexts().by_handle) {
+    list.push_back(context);
+  }
+  return list;
+}
+
+Context::Context(CUcontext context) : gpu(Gpu::of(context)) {}
+
+// Its callers may hold a stream's lock, and so cannot wait for garbage to be collected.
+void* Context::allocate(std::size_t size_bytes, Memory memory) {
+  return cuda::allocate(gpu, size_bytes, memory, IfFull::fail);
+}
+
+void Context::release(void* address, std::size_t size_bytes, Memory memory) noexcept {
+  cuda::release(gpu.context, address, size_bytes, memory);
+}
+
+void Context::add(Stream& stream) {
+  const std::scoped_lock lock(streams_mutex_);
+  streams_.push_back(&stream);
+}
+
+void Context::remove(Stream& stream) {
+  const std::scoped_lock lock(streams_mutex_);
+  std::erase(streams_, &stream);
+}
+
+bool Context::flush_streams(const std::function<bool(const Stream&)>& filter) {
+  bool had_work = false;
+  const auto list = lock_streams();
+  for (Stream* stream : streams_) {
+    if (stream->holds_work() && (!filter || filter(*stream))) {
+      had_work = true;
+      try {
+        const std::scoped_lock lock(stream->mutex);
+        stream->interrupt();
+      } catch (const Error& error) {
+        set_fault(error.what());
+      }
+    }
+  }
+  return had_work;
+}
+
+bool Context::has_room_for_run(bool stays) const {
+  // A GPU runs at most 128 kernels at once, and older ones 32.
+  constexpr int kMaxRuns = 16;
+  return !is_crowded() && (stays || open_runs_.load(std::memory_order_relaxed) < kMaxRuns);
+}
+
+void Context::count_run(u32 workers, int change) {
+  open_runs_ += change;
+  wide_runs_ += is_wide(workers) ? change : 0;
+}
+
+void Context::recall_others(const Stream* stream, bool any) {
+  // If the list is changing, a run is left to end by itself, which it soon does.
+  if (const std::shared_lock lock(streams_mutex_, std::try_to_lock); lock) {
+    for (Stream* other : streams_) {
+      if (other != stream) {
+        other->recall(any);
+      }
+    }
+  }
+}
+
+detail::Block Context::make_run_state(CUstream stream) {
+  detail::Block block = device_pool.allocate(sizeof(executor::RunState));
+  for (const OwnedCall& part : services.fill(block.as<void>(), offsetof(executor::RunState, batch),
+                                             std::array{std::byte{0}})) {
+    launch_now(part.call(), stream);
+  }
+  return block;
+}
+
+void Context::prepare_for_runs() {
+  release_ended();
+  host_pool.allocate(sizeof(executor::Ring));
+  device_pool.allocate(sizeof(executor::RunState));
+}
+
+void Context::release_after(CUstream stream, std::shared_ptr<void> owner, bool may_wait) {
+  release_ended();
+  try {
+    Release release{events.record(stream), owner, may_wait};
+    const std::scoped_lock lock(mutex_);
+    releases_.push_back(std::move(release));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the context is lost, and runs nothing.
+  }
+}
+
+void Context::release_ended() {
+  const ContextScope scope(gpu.context);
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(releases_, [](const Release& release) {
+    return driver().cuEventQuery(release.event.get()) != CUDA_ERROR_NOT_READY;
+  });
+}
+
+bool Context::has_foreign_waits() {
+  release_ended();
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(releases_, &Release::may_wait);
+}
+
+bool Context::suits_copy_engine(const void* to, const void* from, std::size_t size_bytes) const {
+  const ContextScope scope(gpu.context);
+  const Region target = locate(to, size_bytes);
+  const Region source = locate(from, size_bytes);
+  const auto is_pinned = [](const Region& region) { return region.kind == Region::Kind::pinned; };
+  const auto is_local = [&](const Region& region) {
+    return region.reachable && (is_pinned(region) || region.ordinal == gpu.ordinal);
+  };
+  const auto is_split = [&](const Region& region) { return is_pinned(region) && !region.whole; };
+  return !is_local(target) || !is_local(source) ||
+         !((is_pinned(target) && is_pinned(source)) || is_split(target) || is_split(source));
+}
+
+void Context::set_fault(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  fault_ = fault_.value_or(cause);
+  has_fault_.store(true, std::memory_order_relaxed);
+}
+
+// The driver learns of a fault through the stream that it happened in, so each is asked.
+std::optional<std::string> Context::fault() {
+  if (is_exiting()) {
+    return "the process is exiting";
+  }
+  if (const std::shared_lock list(streams_mutex_, std::try_to_lock); list) {
+    for (const Stream* stream : streams_) {
+      if (stream->completed() < stream->tail()) {
+        if (const CUresult result = stream->query(); is_fatal(result)) {
+          set_fault(describe(result));
+        }
+      }
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  return fault_;
+}
+
+void Context::stop() {
+  batch_thread.stop();
+  linker.stop();
+  flush_streams();
+}
+
+}  // namespace ringlane::cuda

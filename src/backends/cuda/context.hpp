@@ -1,0 +1,132 @@
+// What all of ringlane's streams in one CUDA context share.
+#pragma once
+
+#include <shared_mutex>
+
+#include "backends/cuda/batch_thread.hpp"
+#include "backends/cuda/linker.hpp"
+#include "backends/cuda/services.hpp"
+#include "backends/cuda/transfers.hpp"
+
+namespace ringlane::cuda {
+
+class Stream;
+
+/// Every Device of one GPU has the same one, and so does the interposer. Thread-safe.
+class Context final : private detail::Allocator {
+ public:
+  /// Makes it on first use, which loads a module. Throws Error.
+  static std::shared_ptr<Context> of(CUcontext context);
+  /// Null if it has not been made.
+  static std::shared_ptr<Context> find(CUcontext context);
+  static std::vector<std::shared_ptr<Context>> all();
+  /// The driver is about to destroy the context, and with it all that we have there.
+  static void forget(CUcontext context);
+
+  explicit Context(CUcontext context);
+
+  // Its streams.
+
+  void add(Stream& stream);
+  void remove(Stream& stream);
+  /// While this is held, streams() stays as it is.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> lock_streams() {
+    return std::shared_lock(streams_mutex_);
+  }
+  [[nodiscard]] const std::vector<Stream*>& streams() const { return streams_; }
+  /// Ends the runs of the streams for which `filter` holds, and gives CUDA what is pending in them.
+  /// Returns whether any had something.
+  bool flush_streams(const std::function<bool(const Stream&)>& filter = nullptr);
+
+  // Sharing the GPU between them.
+
+  /// Whether so many workers or blocks can keep other work from starting.
+  [[nodiscard]] bool is_wide(u64 blocks) const { return 2 * blocks > gpu.multiprocessors; }
+  /// Kernels that may wait hold much of the GPU, and what they wait for must find room.
+  [[nodiscard]] bool is_crowded() const {
+    return is_wide(waiting_blocks.load(std::memory_order_relaxed));
+  }
+  [[nodiscard]] bool has_room_for_run(bool stays) const;
+  void count_run(u32 workers, int change);
+  /// `stream` is about to launch something. Ends the other streams' wide runs, or with `any`, all.
+  void recall_runs(const Stream& stream, bool any) {
+    if ((any ? open_runs_ : wide_runs_).load(std::memory_order_relaxed) != 0) {
+      recall_others(&stream, any);
+    }
+  }
+  void recall_wide_runs() {
+    if (wide_runs_.load(std::memory_order_relaxed) != 0) {
+      recall_others(nullptr, false);
+    }
+  }
+
+  void count_launch() {
+    if (!has_launched_enough()) {
+      launches_.fetch_add(1, std::memory_order_relaxed);
+    }
+  }
+  [[nodiscard]] bool has_launched_enough() const {
+    return launches_.load(std::memory_order_relaxed) >= executor::kPlainLaunches;
+  }
+
+  // Memory.
+
+  /// Zeroed by a launch in `stream`. Needs the context current.
+  detail::Block make_run_state(CUstream stream);
+  /// Allocates now what a first run would wait for.
+  void prepare_for_runs();
+  /// Keeps `owner` until the work now in the stream has ended. Needs the context current.
+  void release_after(CUstream stream, std::shared_ptr<void> owner, bool may_wait = false);
+  /// Whether a stream that is not ours waits for a task.
+  [[nodiscard]] bool has_foreign_waits();
+  /// The driver copies from host to host on the calling thread, once the stream has drained, and
+  /// refuses a range that spans two pinnings.
+  [[nodiscard]] bool suits_copy_engine(const void* to, const void* from,
+                                       std::size_t size_bytes) const;
+
+  // Its end.
+
+  /// Something that was accepted could not be done, so nothing after it may count as done.
+  void set_fault(const std::string& cause);
+  [[nodiscard]] bool has_fault() const { return has_fault_.load(std::memory_order_relaxed); }
+  /// Asks the driver.
+  [[nodiscard]] std::optional<std::string> fault();
+  /// Ends its threads.
+  void stop();
+
+  const Gpu gpu;
+  detail::BlockPool host_pool{*this, Memory::host};
+  detail::BlockPool device_pool{*this, Memory::device};
+  EventPool events;
+  Services services{gpu};
+  Transfers transfers{gpu, services, host_pool};
+  Linker linker{*this};
+  BatchThread batch_thread{*this};
+  /// Of the kernels that may be waiting: those of the largest in each stream.
+  std::atomic<u64> waiting_blocks{0};
+
+ private:
+  struct Release {
+    Event event;
+    std::shared_ptr<void> owner;
+    bool may_wait;
+  };
+
+  void* allocate(std::size_t size_bytes, Memory memory) override;
+  void release(void* address, std::size_t size_bytes, Memory memory) noexcept override;
+  void recall_others(const Stream* stream, bool any);
+  void release_ended();
+
+  std::shared_mutex streams_mutex_;
+  std::vector<Stream*> streams_;
+  std::atomic<int> open_runs_{0};
+  std::atomic<int> wide_runs_{0};
+  std::atomic<u32> launches_{0};
+  std::atomic<bool> has_fault_{false};
+
+  std::mutex mutex_;  // Guards the next two.
+  std::vector<Release> releases_;
+  std::optional<std::string> fault_;
+};
+
+}  // namespace ringlane::cuda

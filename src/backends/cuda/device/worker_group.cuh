@@ -1,0 +1,180 @@
+// The workers of one run, and the barrier between them. There is a class for each Width.
+//
+// arrive() releases what the threads of `local` have written, and wait() acquires what all workers
+// released. Every worker calls the two in turn, with thread 0 among the threads of `local`.
+#pragma once
+
+#include "backends/cuda/device/worker.cuh"
+
+namespace ringlane::executor {
+
+/// What workers that all go through the same packets have in common.
+struct Abreast {
+  static constexpr u32 kSpareWarps = 0;  ///< That run no kernel.
+
+  __device__ __forceinline__ static void meet(const Meeting& /*meeting*/) {}
+};
+
+class OneWorker : public Abreast {
+ public:
+  static constexpr Width kWidth = Width::block;
+
+  __device__ __forceinline__ static u32 rank() { return 0; }
+  __device__ __forceinline__ static u32 size() { return 1; }
+  __device__ __forceinline__ static void arrive(Barrier local) { local.sync(); }
+  __device__ __forceinline__ static void wait(Barrier /*local*/) {}
+  /// As wait(), for a worker that needs nothing from the others before it next hears from the
+  /// first.
+  __device__ __forceinline__ static void pass() {}
+};
+
+#if __CUDA_ARCH__ >= 900
+/// The hardware's barrier takes every thread of the cluster.
+class ClusterWorkers : public Abreast {
+ public:
+  static constexpr Width kWidth = Width::cluster;
+
+  __device__ __forceinline__ static u32 rank() { return blockIdx.x; }
+  __device__ __forceinline__ static u32 size() { return gridDim.x; }
+  __device__ __forceinline__ static void arrive(Barrier /*local*/) {
+    asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+  }
+  __device__ __forceinline__ static void wait(Barrier /*local*/) {
+    asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
+  }
+  __device__ __forceinline__ static void pass() { wait({}); }
+};
+#endif
+
+/// A worker of a cluster that has packets of its own. At a meeting, one spare warp tells the other
+/// lanes how far this one is, and another has looked how far they are, while the rest worked.
+class Lane : public OneWorker {
+ public:
+  static constexpr u32 kSpareWarps = kLaneSpareWarps;
+
+  /// `base` is how many levels the earlier rounds had.
+  __device__ __forceinline__ Lane(RunState::Counters& counters, u32 base)
+      : counters_(counters), base_(base) {}
+
+  __device__ __forceinline__ void meet(const Meeting& meeting) const {
+    const bool looks = threadIdx.x >= blockDim.x - kMaxLanes;
+    const bool has_met = __syncthreads_and(!looks || is_reached(meeting));
+    if (threadIdx.x == blockDim.x - kSpareWarps * kWarpThreads && meeting.done != 0) {
+      abi::store<Order::release>(progress_of(blockIdx.x), base_ + meeting.done);
+    }
+    if (!has_met) {
+      while (looks && !is_reached(meeting)) {
+      }
+      sync_worker();
+    }
+  }
+
+ private:
+  __device__ __forceinline__ u32* progress_of(u32 rank) const {
+    return &counters_.head[2 * rank][3];
+  }
+
+  __device__ __forceinline__ bool is_reached(const Meeting& meeting) const {
+    const u32 other = threadIdx.x % kMaxLanes;
+    const u32 need = meeting.needs[other];
+    return need == 0 || load_at_gpu_scope(progress_of(other)) >= base_ + need;
+  }
+
+  RunState::Counters& counters_;
+  u32 base_;
+};
+
+/// Nothing makes a grid's blocks run together, and other code may hold some multiprocessors for as
+/// long as it likes. So the workers are those that start within kRollCallNs of the first.
+class GridWorkers : public Abreast {
+ public:
+  static constexpr Width kWidth = Width::grid;
+
+  __device__ __forceinline__ explicit GridWorkers(RunState::Counters& counters)
+      : arrivals_(&counters.arrivals) {
+    if (threadIdx.x == 0) {
+      worker.count = atomicAdd(&counters.roll, 1);
+      worker.skips = worker.count >= kClosed ? 0 : call_roll(counters, worker.count == 0);
+    }
+    sync_worker();
+    rank_ = worker.count;
+    size_ = worker.skips;
+    sync_worker();
+  }
+
+  __device__ __forceinline__ bool is_late() const { return size_ == 0; }
+  __device__ __forceinline__ u32 rank() const { return rank_; }
+  __device__ __forceinline__ u32 size() const { return size_; }
+
+  __device__ __forceinline__ void arrive(Barrier local) {
+    local.sync();
+    if (threadIdx.x == 0) {
+      asm volatile(
+          "red.release.gpu.global.add.u32 [%0], 1;" ::"l"(__cvta_generic_to_global(arrivals_))
+          : "memory");
+      expected_ += size_;
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void wait(Barrier local) const {
+    if (threadIdx.x == 0) {
+      while (static_cast<int>(load_at_gpu_scope(arrivals_) - expected_) < 0) {
+      }
+    }
+    __syncwarp();
+    local.sync();
+  }
+
+  __device__ __forceinline__ static void pass() {}
+
+ private:
+  static constexpr u32 kClosed = 1U << 31U;
+
+  /// Returns how many workers there are.
+  __device__ __noinline__ static u32 call_roll(RunState::Counters& counters, bool is_first) {
+    u32 workers = 0;
+    if (is_first) {
+      for (const u64 start_ns = abi::now_ns();
+           abi::load<Order::relaxed>(&counters.roll) < gridDim.x &&
+           abi::now_ns() - start_ns < kRollCallNs;) {
+      }
+      workers = atomicAdd(&counters.roll, kClosed);
+      abi::store<Order::relaxed>(&counters.workers, workers);
+    }
+    while (workers == 0) {
+      workers = abi::load<Order::relaxed>(&counters.workers);
+    }
+    return workers;
+  }
+
+  u32* arrivals_;
+  u32 rank_;
+  u32 size_;
+  u32 expected_ = 0;  // Thread 0's alone.
+};
+
+/// Calls `body` with this run's workers and its counters.
+template <class Body>
+__device__ __forceinline__ void with_workers(const RunSetup& setup, Body body) {
+  RunState::Counters& counters = setup.state->counters[setup.number % 2];
+  if (blockIdx.x == 0 && threadIdx.x < kWarpThreads) {
+    RunState::Counters& next = setup.state->counters[(setup.number + 1) % 2];
+    next.head[lane()][3] = 0;
+    if (lane() == 0) {
+      next.roll = next.workers = next.stops = next.arrivals = 0;
+    }
+  }
+  __syncwarp();
+  if (setup.width == Width::block) {
+    body(OneWorker{}, counters);
+#if __CUDA_ARCH__ >= 900
+  } else if (setup.width == Width::cluster) {
+    body(ClusterWorkers{}, counters);
+#endif
+  } else if (GridWorkers workers(counters); !workers.is_late()) {
+    body(workers, counters);
+  }
+}
+
+}  // namespace ringlane::executor

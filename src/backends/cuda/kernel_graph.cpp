@@ -1,0 +1,78 @@
+#include "backends/cuda/kernel_graph.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ringlane::cuda {
+namespace {
+
+constexpr std::string_view kBuildAction = "build a CUDA graph";
+
+}  // namespace
+
+KernelGraph::KernelGraph() {
+  CUgraph graph = nullptr;
+  check(driver().cuGraphCreate(&graph, 0), kBuildAction);
+  graph_.reset(graph);
+}
+
+CUDA_KERNEL_NODE_PARAMS KernelGraph::assign(Node& node, const Call& call) {
+  node.kernel = call.kernel.id;
+  node.extents = call.extents;
+  node.arguments.assign(call.arguments.begin(), call.arguments.end());
+  call.kernel.point_at(call.arguments, pointers_);
+
+  CUDA_KERNEL_NODE_PARAMS parameters{};
+  parameters.func = call.kernel.description.function;
+  std::tie(parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ) =
+      std::tuple_cat(call.extents.grid);
+  std::tie(parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ) =
+      std::tuple_cat(call.extents.block);
+  parameters.sharedMemBytes = call.extents.shared_bytes;
+  parameters.kernelParams = pointers_.data();
+  return parameters;
+}
+
+void KernelGraph::add(const Call* call, std::span<const u32> predecessors) {
+  predecessors_.clear();
+  for (const u32 predecessor : predecessors) {
+    predecessors_.push_back(nodes_[predecessor].handle);
+  }
+  // The driver refuses an edge that is given twice.
+  std::ranges::sort(predecessors_);
+  predecessors_.erase(std::unique(predecessors_.begin(), predecessors_.end()), predecessors_.end());
+
+  Node& node = nodes_.emplace_back();
+  if (call == nullptr) {
+    return check(driver().cuGraphAddEmptyNode(&node.handle, graph_.get(), predecessors_.data(),
+                                              predecessors_.size()),
+                 kBuildAction);
+  }
+  const CUDA_KERNEL_NODE_PARAMS parameters = assign(node, *call);
+  check(driver().cuGraphAddKernelNode(&node.handle, graph_.get(), predecessors_.data(),
+                                      predecessors_.size(), &parameters),
+        kBuildAction);
+}
+
+void KernelGraph::instantiate() {
+  CUgraphExec executable = nullptr;
+  check(driver().cuGraphInstantiateWithFlags(&executable, graph_.get(), 0), kBuildAction);
+  executable_.reset(executable);
+}
+
+void KernelGraph::rewrite(u32 number, const Call& call) {
+  Node& node = nodes_[number];
+  if (node.kernel == call.kernel.id && node.extents == call.extents &&
+      std::ranges::equal(node.arguments, call.arguments)) {
+    return;
+  }
+  const CUDA_KERNEL_NODE_PARAMS parameters = assign(node, call);
+  check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), node.handle, &parameters),
+        "change a CUDA graph's node");
+}
+
+void KernelGraph::launch(CUstream stream) const {
+  check(driver().cuGraphLaunch(executable_.get(), stream), "launch a CUDA graph");
+}
+
+}  // namespace ringlane::cuda

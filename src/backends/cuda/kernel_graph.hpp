@@ -1,0 +1,43 @@
+// A CUDA graph of kernels, whose nodes can be rewritten between launches.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cuda/handles.hpp"
+#include "backends/cuda/kernel.hpp"
+
+namespace ringlane::cuda {
+
+/// Every call needs the context current, and throws Error.
+class KernelGraph {
+ public:
+  KernelGraph();
+
+  /// Nodes are numbered from 0 as they are added. With no call, the node does nothing.
+  void add(const Call* call, std::span<const u32> predecessors);
+  /// After the last add().
+  void instantiate();
+
+  /// For later launches, even while earlier ones run. Costs little if the node has this call.
+  void rewrite(u32 node, const Call& call);
+  void launch(CUstream stream) const;
+
+ private:
+  struct Node {
+    CUgraphNode handle = nullptr;
+    u64 kernel = 0;
+    Extents extents;
+    std::vector<std::byte> arguments;
+  };
+
+  CUDA_KERNEL_NODE_PARAMS assign(Node& node, const Call& call);
+
+  GraphHandle graph_;  // Rewriting needs its nodes.
+  GraphExecHandle executable_;
+  std::vector<Node> nodes_;
+  std::vector<CUgraphNode> predecessors_;
+  std::vector<void*> pointers_;
+};
+
+}  // namespace ringlane::cuda

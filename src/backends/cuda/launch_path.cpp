@@ -1,0 +1,175 @@
+#include "backends/cuda/launch_path.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+namespace ringlane::cuda {
+namespace {
+
+// The driver blocks a thread that gets about 1,000 launches ahead of the GPU. The batch thread
+// serves all streams, so it stays well below that, and counts a batch's nodes as a quarter each.
+constexpr u64 kMaxLoad = 512;
+constexpr u64 kLoadPerMark = 128;
+constexpr u64 kNodesPerLoad = 4;
+
+}  // namespace
+
+void LaunchPath::append(const Call& call, u64 value, Hints hints) {
+  filling_.list.push_back({&call.kernel, call.extents, hints, filling_.arguments.size(), value});
+  filling_.arguments.insert(filling_.arguments.end(), call.arguments.begin(), call.arguments.end());
+  appended_.store(appended_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+void LaunchPath::take_pending() {
+  if (next_ == taken_.list.size()) {
+    taken_.list.clear();
+    taken_.arguments.clear();
+    next_ = 0;
+    std::swap(taken_, filling_);
+  }
+}
+
+Call LaunchPath::call_at(std::size_t index) const {
+  const Launch& launch = taken_.list[index];
+  return {*launch.kernel, launch.extents,
+          std::span(taken_.arguments)
+              .subspan(launch.offset, launch.kernel->description.argument_bytes)};
+}
+
+bool LaunchPath::issue_next() {
+  if (next_ == taken_.list.size()) {
+    return false;
+  }
+  if (taken_.list[next_].hints.marks_first || load_ - marked_load_ >= kLoadPerMark) {
+    mark();
+  }
+  const std::size_t count = issue_batch();
+  next_ += count;
+  load_ += 1 + count / kNodesPerLoad;
+  issued_.store(taken_.list[next_ - 1].value, std::memory_order_release);
+  issued_calls_.store(issued_calls_.load(std::memory_order_relaxed) + count);
+  return true;
+}
+
+/// Returns how many launches it has issued.
+std::size_t LaunchPath::issue_batch() {
+  const std::span<const Launch> rest = std::span(taken_.list).subspan(next_);
+  if (const std::size_t count = rest.front().hints.together; count != 0) {
+    if (try_launch_chain(measuring_chain_, count)) {
+      return count;
+    }
+  } else {
+    row_.clear();
+    for (const Launch& launch :
+         rest.first(std::min<std::size_t>(rest.size(), executor::kMaxBatchNodes))) {
+      const bool starts_another = launch.hints.marks_first || launch.hints.together != 0;
+      if (!row_.empty() && (starts_another || !launch.kernel->can_be_batched ||
+                            !rest.front().kernel->can_be_batched)) {
+        break;
+      }
+      row_.push_back(launch.kernel->id);
+    }
+    if (const BatchPlanner::Plan plan = planner_.plan(row_); plan.chain) {
+      if (plan.is_new) {
+        chains_[*plan.chain] = nullptr;
+      }
+      if (try_launch_chain(chains_[*plan.chain], plan.count)) {
+        return plan.count;
+      }
+      planner_.forget(*plan.chain);
+    }
+  }
+  launch_now(call_at(next_), stream_);
+  return 1;
+}
+
+/// Makes the chain if it is null. If the driver refuses anything, launches will do instead.
+bool LaunchPath::try_launch_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count) try {
+  if (chain) {
+    for (u32 node = 0; node < count; ++node) {
+      chain->rewrite(node, call_at(next_ + node));
+    }
+  } else {
+    chain = std::make_unique<KernelGraph>();
+    for (u32 node = 0; node < count; ++node) {
+      const Call call = call_at(next_ + node);
+      const u32 previous = node - 1;
+      chain->add(&call, {&previous, node == 0 ? 0U : 1U});
+    }
+    chain->instantiate();
+  }
+  chain->launch(stream_);
+  return true;
+} catch (const Error&) {
+  chain = nullptr;
+  return false;
+}
+
+void LaunchPath::drop_graphs() {
+  planner_ = {};
+  std::ranges::fill(chains_, nullptr);
+  measuring_chain_ = nullptr;
+}
+
+bool LaunchPath::has_room() {
+  if (load_ - completed_load_ >= kMaxLoad) {
+    poll_events();
+  }
+  return load_ - completed_load_ < kMaxLoad || marks_.empty();
+}
+
+void LaunchPath::note_issued(u64 value) {
+  issued_.store(value, std::memory_order_release);
+  if (++load_ - marked_load_ >= kLoadPerMark) {
+    mark();
+  }
+}
+
+void LaunchPath::mark() {
+  const u64 value = issued();
+  const u64 completed = std::atomic_ref(*word_).load(std::memory_order_acquire);
+  while (!marks_.empty() && marks_.front().value <= completed) {
+    completed_load_ = marks_.front().load;
+    marks_.pop_front();
+  }
+  marked_load_ = load_;
+  if (completed >= value) {
+    completed_load_ = load_;
+  } else if (!has_event_for(value)) {
+    marks_.push_back({value, load_, events_.record(stream_)});
+  }
+  has_marks_.store(!marks_.empty(), std::memory_order_release);
+}
+
+Event LaunchPath::event_for(u64 value) {
+  if (!has_event_for(value)) {
+    mark();
+  }
+  const auto first = std::ranges::lower_bound(marks_, value, {}, &Mark::value);
+  return first != marks_.end() ? first->event : nullptr;
+}
+
+void LaunchPath::poll_events() {
+  for (; !marks_.empty(); marks_.pop_front()) {
+    const Mark& oldest = marks_.front();
+    if (std::atomic_ref(*word_).load(std::memory_order_acquire) < oldest.value) {
+      if (driver().cuEventQuery(oldest.event.get()) != CUDA_SUCCESS) {
+        break;
+      }
+      publish(oldest.value);
+    }
+    completed_load_ = oldest.load;
+  }
+  has_marks_.store(!marks_.empty(), std::memory_order_release);
+}
+
+// A later resident run may be writing the word meanwhile. The host's atomics do exclude a device's
+// plain writes, so the word never goes back.
+void LaunchPath::publish(u64 value) {
+  const std::atomic_ref word(*word_);
+  for (u64 seen = word.load(); seen < value && !word.compare_exchange_weak(seen, value);) {
+  }
+  detail::notify(word_, value);
+}
+
+}  // namespace ringlane::cuda

@@ -1,0 +1,162 @@
+#include "backends/cuda/quiescence.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "backends/cuda/application.hpp"
+#include "backends/cuda/context.hpp"
+#include "backends/cuda/stream.hpp"
+#include "base/fork.hpp"
+
+namespace ringlane::cuda {
+namespace {
+
+std::atomic<bool> exiting{false};
+
+// Never destroyed: threads of ours use it until the process ends.
+std::timed_mutex& turn() {
+  static auto* const mutex = new std::timed_mutex;
+  return *mutex;
+}
+
+void stop_for_exit() {
+  // A kernel that runs away must not keep the process from ending.
+  constexpr std::chrono::milliseconds kPatience{100};
+  const std::vector<std::shared_ptr<Context>> contexts = Context::all();
+  for (const std::shared_ptr<Context>& context : contexts) {
+    context->flush_streams();
+  }
+  exiting.store(true);
+  if (turn().try_lock_for(kPatience)) {
+    turn().unlock();  // The last Quiescence is over, and no other will begin.
+  }
+  for (const std::shared_ptr<Context>& context : contexts) {
+    context->stop();
+  }
+}
+
+/// The driver loads its compiler late, so that one's exit handlers run before ours, and must not do
+/// so during a link. Only the destructors of the exiting thread's own objects come earlier.
+struct LinkStopper {
+  ~LinkStopper() {
+    if (!guard.is_forked()) {
+      for (const std::shared_ptr<Context>& context : Context::all()) {
+        context->linker.stop();
+      }
+    }
+  }
+
+  detail::ForkGuard guard;
+};
+
+[[gnu::constructor]] void stop_links_when_main_thread_ends() {
+  if (gettid() == getpid()) {
+    static thread_local const LinkStopper stopper;
+  }
+}
+
+}  // namespace
+
+bool is_exiting() { return exiting.load(std::memory_order_relaxed); }
+
+void prepare_for_exit() {
+  stop_links_when_main_thread_ends();
+  static const detail::ForkGuard guard;
+  // Handlers run last to first, so this one runs before the driver's own teardown.
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    if (!guard.is_forked()) {
+      stop_for_exit();
+    }
+  });
+}
+
+std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience) {
+  return attempt(patience, Application::get());
+}
+
+std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience,
+                                              Application* application) {
+  Quiescence quiescence;
+  quiescence.turn_ = std::unique_lock(turn());
+  if (is_exiting()) {
+    return std::nullopt;
+  }
+  detail::Backoff backoff(detail::Awaited::thread, patience);
+  const auto eventually = [&](auto condition) {
+    while (!condition()) {
+      if (!backoff.pause()) {
+        return false;
+      }
+    }
+    return true;
+  };
+
+  if (application != nullptr) {
+    quiescence.application_ = {application, [](Application* paused) { paused->resume(); }};
+    if (!eventually([&] { return application->pause(); })) {
+      return std::nullopt;
+    }
+  }
+  quiescence.contexts_ = Context::all();
+  for (const std::shared_ptr<Context>& context : quiescence.contexts_) {
+    quiescence.lists_.push_back(context->lock_streams());
+    for (Stream* stream : context->streams()) {
+      if (!eventually([&] { return stream->try_pause(); })) {
+        return std::nullopt;
+      }
+      quiescence.paused_.push_back(stream);
+    }
+  }
+  for (const std::shared_ptr<Context>& context : quiescence.contexts_) {
+    if (!eventually([&] { return !context->has_foreign_waits(); })) {
+      return std::nullopt;
+    }
+  }
+  for (const Stream* stream : quiescence.paused_) {
+    if (!eventually([&] { return stream->query() != CUDA_ERROR_NOT_READY; })) {
+      return std::nullopt;
+    }
+  }
+  if (application != nullptr && !eventually([&] { return application->is_idle(); })) {
+    return std::nullopt;
+  }
+  return quiescence;
+}
+
+Quiescence Quiescence::reach(std::string_view action) {
+  constexpr std::chrono::seconds kTimeout{60};
+  const auto deadline = std::chrono::steady_clock::now() + kTimeout;
+  for (auto patience = kFirstPatience; !is_exiting(); patience *= 2) {
+    if (std::optional<Quiescence> quiescence = attempt(patience, nullptr)) {
+      return std::move(*quiescence);
+    }
+    if (std::chrono::steady_clock::now() + 2 * patience > deadline) {
+      throw Error(ErrorCode::timeout,
+                  fmt::format("cannot {}: the driver does that only while no kernel runs, and one "
+                              "has run for a minute; do it before that kernel starts",
+                              action));
+    }
+    std::this_thread::sleep_for(patience / 2);
+  }
+  throw Error(ErrorCode::cancelled, fmt::format("cannot {}: the process is exiting", action));
+}
+
+bool Quiescence::is_near() {
+  return std::ranges::all_of(Context::all(), [](const std::shared_ptr<Context>& context) {
+    const auto lock = context->lock_streams();
+    return !context->has_foreign_waits() &&
+           std::ranges::none_of(context->streams(), [](const Stream* stream) {
+             return stream->query() == CUDA_ERROR_NOT_READY;
+           });
+  });
+}
+
+Quiescence::~Quiescence() { std::ranges::for_each(paused_, &Stream::resume); }
+
+void Quiescence::drop_graphs() const { std::ranges::for_each(paused_, &Stream::drop_graphs); }
+
+}  // namespace ringlane::cuda

@@ -1,0 +1,69 @@
+// Bringing all of ringlane's work on this process's GPUs to rest.
+//
+// Loading or unloading a module, freeing memory and unpinning it wait for every running kernel, and
+// stall every launch meanwhile. If a running kernel awaits one that is still to be launched, or is
+// a run that stays, such a call never returns. So we make them only while quiescent, and get there
+// by tries that give up and let work through again.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/driver.hpp"
+
+namespace ringlane::cuda {
+
+class Application;
+class Context;
+class Stream;
+
+/// Whether exit() has begun. The driver is about to go, so no thread of ours starts anything new.
+bool is_exiting();
+/// Ends every run as the process exits. Call it once the driver has started.
+void prepare_for_exit();
+
+/// While it lasts, none of our streams has anything running or queued, and submitting waits. One
+/// thread has one at a time, and must hold no stream's lock.
+class Quiescence {
+ public:
+  /// Enough for a run to end, and for the short kernels that most streams hold.
+  static constexpr std::chrono::microseconds kFirstPatience{2000};
+
+  /// For what the user has not asked for. It holds new work back for at most `patience`, and the
+  /// application's own streams must be idle too, if they are seen.
+  static std::optional<Quiescence> attempt(std::chrono::microseconds patience);
+
+  /// For a context in which we have no stream yet.
+  static Quiescence of_new_context() { return {}; }
+
+  /// Tries with growing patience. After a minute it throws Error; `action` completes "cannot ...".
+  static Quiescence reach(std::string_view action);
+
+  /// Whether no stream has work, so that an attempt would hold nothing up.
+  static bool is_near();
+
+  Quiescence(Quiescence&&) noexcept = default;
+  ~Quiescence();
+
+  /// The streams' graphs refer to kernels, so they must go before a module does.
+  void drop_graphs() const;
+
+ private:
+  Quiescence() = default;
+
+  static std::optional<Quiescence> attempt(std::chrono::microseconds patience,
+                                           Application* application);
+
+  std::unique_lock<std::timed_mutex> turn_;
+  std::unique_ptr<Application, void (*)(Application*)> application_{nullptr, nullptr};
+  std::vector<std::shared_ptr<Context>> contexts_;
+  std::vector<std::shared_lock<std::shared_mutex>> lists_;
+  std::vector<Stream*> paused_;
+};
+
+}  // namespace ringlane::cuda

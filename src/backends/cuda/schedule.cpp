@@ -1,0 +1,200 @@
+#include "backends/cuda/schedule.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "backends/cuda/stream.hpp"
+#include "graph/lanes.hpp"
+
+namespace ringlane::cuda {
+namespace {
+
+using abi::Packet;
+using executor::RunState;
+
+/// A schedule's workers each read the packets themselves, so it needs no RunState::batch.
+constexpr std::size_t kStatePackets =
+    (offsetof(RunState, batch) + sizeof(Packet) - 1) / sizeof(Packet);
+
+/// Blocks of both, at the same time.
+Demand operator+(const Demand& one, const Demand& other) {
+  return {one.blocks + other.blocks, std::max(one.threads, other.threads),
+          std::max(one.shared_bytes, other.shared_bytes), one.is_heavy || other.is_heavy,
+          one.is_light && other.is_light};
+}
+
+}  // namespace
+
+/// Lays the packets out: for workers that all go through every level, or for lanes.
+class Schedule::Layout {
+ public:
+  Layout(Schedule& schedule, Calls calls)
+      : schedule_(schedule), calls_(calls), blocks_(calls.size()) {
+    schedule.places_.resize(calls.size());
+    packets.reserve(kStatePackets + 2 * calls.size());
+    packets.resize(kStatePackets);  // Zero, as the counters must be.
+  }
+
+  /// Returns false if no run can take all of the nodes.
+  bool lay_out(const detail::SegmentPlan& plan, const detail::Levels& levels,
+               const RunLimits& limits) {
+    RunShape& shape = schedule_.shape_;
+    Demand all{.is_light = true};
+    for (u32 level = 0; level < levels.size(); ++level) {
+      Demand together{.is_light = true};
+      for (const u32 node : levels[level]) {
+        const Demand one = calls_[node]->kernel->demand(calls_[node]->extents);
+        blocks_[node] = one.blocks;
+        together = together + one;
+      }
+      const std::optional<RunShape> need = shape_for(together, limits);
+      if (!need || !shape.with(*need).holds(shape)) {
+        return false;
+      }
+      shape = shape.with(*need);
+      all = all + together;
+    }
+
+    const u32 most_lanes = std::bit_floor(std::min(limits.cluster_workers, limits.workers));
+    const u32 capacity = lane_capacity(all, limits);
+    const std::vector<detail::Lane> lanes =
+        shape.workers > 1 && most_lanes > 1
+            ? detail::deal_to_lanes(plan, levels, blocks_, most_lanes, capacity)
+            : std::vector<detail::Lane>{};
+    if (lanes.size() > 1) {
+      shape = shape_for_lanes(all, lanes.size(), limits);
+      schedule_.levels_ = levels.size();
+      for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
+        add_lane(lanes[lane]);
+        std::fill(schedule_.ends_.begin() + lane, schedule_.ends_.end(),
+                  packets.size() - kStatePackets);
+      }
+    } else {
+      add_levels(levels);
+      schedule_.ends_.front() = packets.size() - kStatePackets;
+    }
+    return true;
+  }
+
+  std::vector<Packet> packets;
+
+ private:
+  void add_levels(const detail::Levels& levels) {
+    bool last_had_one_block = false;
+    for (u32 level = 0; level < levels.size(); ++level) {
+      const bool has_one_block = levels[level].size() == 1 && blocks_[levels[level].front()] == 1;
+      add_side_by_side(levels[level],
+                       abi::kOrdered | (has_one_block && last_had_one_block ? 0 : abi::kBarrier));
+      last_had_one_block = has_one_block;
+    }
+  }
+
+  void add_lane(const detail::Lane& lane) {
+    u32 done = 0;
+    for (const detail::LaneStep& step : lane) {
+      add_meeting(step.needs, done);
+      add_side_by_side({step.nodes.data(), step.nodes.size()}, abi::kOrdered);
+      done = step.is_awaited ? step.level + 1 : 0;
+    }
+    add_meeting({}, done);
+  }
+
+  void add_meeting(const std::array<u32, executor::kMaxLanes>& needs, u32 done) {
+    if (done != 0 || std::ranges::max(needs) != 0) {
+      executor::Meeting meeting{.needs = {}, .done = done};
+      std::ranges::copy(needs, meeting.needs);
+      Packet& packet = packets.emplace_back();
+      packet.op = abi::Op::meet;
+      std::memcpy(packet.payload, &meeting, sizeof meeting);
+    }
+  }
+
+  /// `flags` are the first one's.
+  void add_side_by_side(std::span<const u32> nodes, u8 flags) {
+    // Nodes of one shape come together, so that the executor takes them as one group.
+    const auto shape_of = [&](u32 node) {
+      const auto& [grid, block, shared_bytes] = calls_[node]->extents;
+      return std::tie(grid, block, shared_bytes);
+    };
+    const auto differ = [&](u32 one, u32 other) {
+      return calls_[one]->extents != calls_[other]->extents;
+    };
+    if (std::ranges::adjacent_find(nodes, differ) != nodes.end()) {
+      sorted_.assign(nodes.begin(), nodes.end());
+      std::ranges::sort(sorted_, {}, shape_of);
+      nodes = sorted_;
+    }
+    u32 first_worker = 0;
+    for (const u32 node : nodes) {
+      const Call call = calls_[node]->call();
+      const std::size_t at = schedule_.places_[node] = packets.size();
+      describe(packets.emplace_back(), call, std::exchange(flags, 0));
+      packets[at].first_worker = first_worker;
+      first_worker = (first_worker + static_cast<u32>(blocks_[node])) % schedule_.shape_.workers;
+      const u32 slots = packets[at].argument_slots;
+      packets.resize(at + 1 + slots);
+      std::ranges::copy(call.arguments,
+                        reinterpret_cast<std::byte*>(&packets[at + (slots != 0 ? 1 : 0)]));
+    }
+  }
+
+  Schedule& schedule_;
+  Calls calls_;
+  std::vector<u64> blocks_;  // By node.
+  std::vector<u32> sorted_;
+};
+
+std::unique_ptr<Schedule> Schedule::make(Context& context, const detail::SegmentPlan& plan,
+                                         const detail::Levels& levels, Calls calls,
+                                         Stream& stream) {
+  auto schedule = std::make_unique<Schedule>(context);
+  Layout layout(*schedule, calls);
+  if (levels.size() == 0 || !layout.lay_out(plan, levels, stream.limits())) {
+    return nullptr;
+  }
+  schedule->outcome_ = context.host_pool.allocate_zeroed(sizeof(executor::ScheduleOutcome));
+  const std::span bytes = std::as_bytes(std::span(layout.packets));
+  schedule->memory_ = context.device_pool.allocate(bytes.size());
+  if (bytes.size() <= Stream::kMaxUploadBytes) {
+    stream.upload(schedule->memory_.as<void>(), bytes.data(), bytes.size());
+  } else {
+    context.transfers.copy(schedule->memory_.as<void>(), bytes.data(), bytes.size());
+  }
+  return schedule;
+}
+
+void Schedule::patch(u32 node, const Call& call, Stream& stream) {
+  if (!call.arguments.empty()) {
+    const bool is_large = call.arguments.size() > abi::kPayloadBytes;
+    stream.upload(memory_.as<Packet>() + places_[node] + (is_large ? 1 : 0), call.arguments.data(),
+                  call.arguments.size());
+  }
+}
+
+void Schedule::discard(Stream& stream) {
+  stream.keep_until_done(std::move(memory_));
+  stream.keep_until_done(std::move(outcome_));
+}
+
+void Schedule::launch(const detail::SegmentRun& run, Stream& stream, CUstream handle, u64 value) {
+  executor::ScheduleRun arguments{};
+  arguments.setup.state = memory_.as<RunState>();
+  arguments.setup.number = runs_ + 1;
+  arguments.setup.completed = stream.word_for_device();
+  arguments.packets = memory_.as<Packet>() + kStatePackets;
+  std::ranges::copy(ends_, arguments.ends);
+  arguments.levels = levels_;
+  arguments.rounds = run.rounds;
+  arguments.value = value;
+  arguments.outcome = outcome_.as<executor::ScheduleOutcome>();
+  if (run.until) {
+    arguments.signal = run.until->signal->device_block.as<abi::SignalPort>();
+    arguments.until = run.until->until;
+    arguments.until_value = run.until->value;
+  }
+  context_.linker.launch(arguments, shape_, handle);
+  ++runs_;
+}
+
+}  // namespace ringlane::cuda

@@ -1,0 +1,31 @@
+#include "backends/cuda/stopwatch.hpp"
+
+#include <algorithm>
+
+namespace ringlane::cuda {
+
+void Stopwatch::read(u64 completed) {
+  const auto load = [](const u64* word) { return abi::load<abi::Order::acquire>(word); };
+  for (; !laps_.empty(); laps_.pop_front()) {
+    const Lap& lap = laps_.front();
+    if (completed < lap.value && (!lap.words || load(lap.ended_ns) == 0)) {
+      break;
+    }
+    const u64 started_ns = load(lap.started_ns);
+    const u64 ended_ns = std::max(load(lap.ended_ns), started_ns);
+    if (lap.estimate != nullptr) {
+      const u64 step_ns = lap.earlier_ns != nullptr ? started_ns - load(lap.earlier_ns) : 0;
+      lap.estimate->add(ended_ns - started_ns - std::min(step_ns, ended_ns - started_ns));
+    }
+    if (keeps_times_) {
+      times_.push_back({lap.value, started_ns, ended_ns});
+    }
+  }
+}
+
+void Stopwatch::take_times(std::vector<detail::CommandTimes>& times) {
+  times.insert(times.end(), times_.begin(), times_.end());
+  times_.clear();
+}
+
+}  // namespace ringlane::cuda

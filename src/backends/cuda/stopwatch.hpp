@@ -1,0 +1,45 @@
+// The times that a stream's commands take on the GPU: for traces, and for placement.
+#pragma once
+
+#include <deque>
+
+#include "backends/cuda/kernel.hpp"
+#include "runtime/block_pool.hpp"
+#include "runtime/stream.hpp"
+
+namespace ringlane::cuda {
+
+/// The stream's lock guards it.
+class Stopwatch {
+ public:
+  /// Words of pinned host memory to which the GPU will have written its clock once the stream has
+  /// reached `value`.
+  struct Lap {
+    u64 value = 0;
+    const u64* started_ns = nullptr;
+    const u64* ended_ns = nullptr;
+    /// If not null, it was read one empty step before `started_ns`. That step's time is taken off.
+    const u64* earlier_ns = nullptr;
+    /// Holds the words if kernels write them, which then are 0 until they do.
+    detail::Block words{};
+    Estimate* estimate = nullptr;  ///< If not null, it gets the time. `owner` keeps it alive.
+    std::shared_ptr<const void> owner{};
+  };
+
+  /// With `keeps_times`, every lap is also kept for take_times().
+  explicit Stopwatch(bool keeps_times) : keeps_times_(keeps_times) {}
+
+  void add(Lap&& lap) { laps_.push_back(std::move(lap)); }
+  [[nodiscard]] bool is_running() const { return !laps_.empty(); }
+
+  /// Reads the laps that have ended. `completed` is the stream's word.
+  void read(u64 completed);
+  void take_times(std::vector<detail::CommandTimes>& times);
+
+ private:
+  bool keeps_times_;
+  std::deque<Lap> laps_;
+  std::vector<detail::CommandTimes> times_;
+};
+
+}  // namespace ringlane::cuda

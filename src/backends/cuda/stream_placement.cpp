@@ -1,0 +1,371 @@
+// A stream's choice of path for each kernel, and its resident runs.
+#include <algorithm>
+
+#include "backends/cuda/context.hpp"
+#include "backends/cuda/stream.hpp"
+
+namespace ringlane::cuda {
+
+using namespace executor;
+using Ending = Placement::Ending;
+
+// A few resident tasks in a row are timed now and then, in case their kernel's time has changed.
+constexpr u32 kSamplePeriod = 256;
+constexpr u32 kSampleTasks = 4;
+
+Reason Stream::submit(const Call& call, const Manner& manner) {
+  const bool was_awaited = was_awaited_.load(std::memory_order_relaxed);
+  habit_.add(was_awaited);
+  if (was_awaited) {
+    was_awaited_.store(false, std::memory_order_relaxed);
+    unreported_ns_ = 0;
+  }
+  if (is_running()) {
+    ring_->prefetch();
+    if (ring_->has_left()) [[unlikely]] {
+      close_run(Ending::idle);
+    } else if (is_recalled_.load(std::memory_order_relaxed)) [[unlikely]] {
+      close_run(Ending::interrupted);
+    } else if (last_.is_repeated_by(call, manner) &&
+               resident_tasks_ % kSamplePeriod >= kSampleTasks && ring_->has_counted_room(1) &&
+               last_.gain_ns + wait_gain_ns() >= 0) [[likely]] {
+      placement_.add(last_.gain_ns + wait_gain_ns(), true);
+      push(call, manner, options_.timed ? Timing::traced : Timing::none);
+      return last_.reason;
+    }
+  }
+  return place(call, manner);
+}
+
+Reason Stream::place(const Call& call, const Manner& manner) {
+  Profile& profile = call.kernel.profile(call.extents);
+  Choice choice = choose(call, manner, profile);
+  if (path_of(choice.reason) == Path::resident &&
+      !try_run_resident(call, manner, profile, choice)) {
+    choice = {Reason::short_stretch};
+  }
+  if (path_of(choice.reason) == Path::launch) {
+    append_launch(call, manner, profile, choice.measures);
+  }
+  last_.kernel = call.kernel.id;
+  return choice.reason;
+}
+
+/// A wait shows only after its task, and a program that has waited is likely to again.
+std::int64_t Stream::wait_gain_ns() const {
+  return habit_.follows_wait() || options_.keep_warm ? kWaitGainNs : 0;
+}
+
+Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& profile) {
+  if (!is_running()) {
+    read_stopwatch();
+    const std::int64_t busy_ns =
+        std::max(last_launch_ns_, ended_ns_.load(std::memory_order_relaxed));
+    if (detail::now_ns() - busy_ns > kIdleNs + kSwitchNs + profile.launched.ns()) {
+      placement_.interrupt(Ending::idle);  // A run would have left by now.
+      launches_in_a_row_ = 0;
+    }
+  }
+  if (const std::optional<Reason> obstacle = find_obstacle(call, manner, profile)) {
+    placement_.interrupt(Ending::interrupted);
+    return {*obstacle, *obstacle != Reason::may_wait && wants_launch_sample(call, profile)};
+  }
+  if (manner.path == Path::resident) {
+    return {Reason::forced_resident};
+  }
+
+  const u32 issue_ns = !context_.batch_thread.has_core() ? kLaunchNs
+                       : call.kernel.id == last_.kernel  ? kBatchedNs
+                                                         : kBatchedChangingNs;
+  const std::int64_t gain_ns = profile.gain_ns(issue_ns);
+  const std::int64_t total_ns = gain_ns + wait_gain_ns();
+  const bool pays = options_.keep_warm ? total_ns > 0 : placement_.add(total_ns, is_running());
+  if (pays || manner.indirection != nullptr) {
+    return {.reason = Reason::faster_resident, .gain_ns = gain_ns};
+  }
+  return {total_ns > 0 ? Reason::short_stretch : Reason::faster_launched,
+          wants_launch_sample(call, profile)};
+}
+
+/// Why the task has to be launched, whatever its neighbours are.
+std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& manner,
+                                            Profile& profile) {
+  Kernel& kernel = call.kernel;
+  const bool is_free = manner.path == Path::automatic && manner.indirection == nullptr;
+  if (manner.path == Path::launch) {
+    return Reason::forced_launch;
+  }
+  const Kernel::Stage stage = kernel.stage();
+  if (stage == Kernel::Stage::refused) {
+    return Reason::not_adaptable;
+  }
+  // A run gives one block the concurrency of a launch, and no more than one.
+  if (kernel.traits().may_wait && (is_free || call.extents.blocks() > 1)) {
+    return Reason::may_wait;
+  }
+  if (is_free && profile.is_long()) {
+    return Reason::runs_long;
+  }
+  if (stage != Kernel::Stage::resident) [[unlikely]] {
+    const bool is_short = profile.launched.samples() != 0 || kernel.is_brief(call.extents);
+    const u32 enough =
+        context_.batch_thread.has_core() ? kTasksBeforeAdapting : kTasksBeforeAdaptingAlone;
+    if (stage == Kernel::Stage::unasked &&
+        (options_.keep_warm ||
+         (is_short && ++kernel.short_tasks >= enough && context_.has_launched_enough()))) {
+      context_.linker.ask(kernel);
+    }
+    return Reason::not_adapted_yet;
+  }
+  if (!find_need(call, manner)) {
+    return Reason::large_block;
+  }
+  if (is_free && !(options_.keep_warm && kernel.traits().is_straight)) {
+    // It is tried resident only once it is known to be short, and at first only a few times.
+    const bool awaits_verdict =
+        profile.is_on_trial() &&
+        profile.resident.requested.load(std::memory_order_relaxed) >= Profile::kTrialTasks;
+    if (profile.launched.samples() == 0 || awaits_verdict) [[unlikely]] {
+      read_stopwatch();
+      return Reason::short_stretch;
+    }
+  }
+  // What kernels have printed comes out at a wait for a launch.
+  if (is_free && !is_running() &&
+      (!context_.has_room_for_run(options_.keep_warm) ||
+       output_.load(std::memory_order_relaxed) == Output::some)) {
+    return Reason::short_stretch;
+  }
+  return std::nullopt;
+}
+
+/// Sets need_. Returns false if no run can take the task.
+bool Stream::find_need(const Call& call, const Manner& manner) {
+  Demand demand = call.kernel.demand(call.extents);
+  // Unordered tasks come in numbers, and run side by side.
+  demand.blocks = std::max<u64>(demand.blocks, manner.ordered ? 1 : kMaxVirtualBlocks);
+  if (demand != demand_) {
+    const std::optional<RunShape> need = shape_for(demand, limits());
+    if (!need) {
+      return false;
+    }
+    demand_ = demand;
+    need_ = *need;
+  }
+  if (!wanted_.holds(need_)) {
+    wanted_ = wanted_.with(need_);
+  }
+  return true;
+}
+
+RunLimits Stream::limits() const {
+  RunLimits most = context_.linker.limits();
+  // A run that stays must leave room for everything else.
+  const u32 share = options_.keep_warm ? std::max(most.workers / 4, 1U) : most.workers;
+  most.workers = std::min(share, options_.max_workers);
+  return most;
+}
+
+/// A measurement costs about three launches, so they are spaced out.
+bool Stream::wants_launch_sample(const Call& call, Profile& profile) {
+  constexpr u32 kFirstSpacing = 8;
+  constexpr u32 kLaterSpacing = 2048;
+  const u32 requested = profile.launched.requested.load(std::memory_order_relaxed);
+  const bool is_wanted = requested < (profile.is_long() ? 2 : Profile::kLaunchedSamples);
+  const bool is_due =
+      options_.keep_warm && is_wanted
+          ? true
+          : context_.has_launched_enough() &&
+                ++launches_since_sample_ >= (is_wanted ? kFirstSpacing : kLaterSpacing);
+  // Without PTX, nothing would come of it.
+  const Kernel& kernel = call.kernel;
+  if (!is_due || !kernel.can_be_batched ||
+      (kernel.stage() == Kernel::Stage::refused && !kernel.traits().is_known)) {
+    return false;
+  }
+  launches_since_sample_ = 0;
+  profile.launched.requested.store(requested + 1, std::memory_order_relaxed);
+  return true;
+}
+
+/// Returns false if the ring stays full.
+bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& profile,
+                              const Choice& choice) {
+  const bool is_on_trial = profile.is_on_trial();
+  const Kernel::Traits traits = call.kernel.traits();
+  // One more is for the end of a run that is too small.
+  const u32 slots = 1 + argument_slots(call.arguments.size(), manner.indirection != nullptr);
+  while (ring_ && !ring_->has_counted_room(slots + 1) && !await_ring_room(slots + 1)) [[unlikely]] {
+    if (manner.indirection == nullptr) {
+      return false;
+    }
+    check(query() == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : query(), "run a kernel");
+  }
+  if (!is_running() || !ring_->shape().holds(need_)) [[unlikely]] {
+    open_run(is_running() ? ring_->shape().with(need_) : wanted_.with(need_));
+  }
+
+  describe(last_.packet, call, 0);
+  if (manner.indirection != nullptr) [[unlikely]] {
+    last_.packet.op = abi::Op::indirect_kernel;
+    last_.packet.argument_slots = slots - 1;
+    std::memcpy(last_.packet.payload, manner.indirection, sizeof *manner.indirection);
+  }
+  last_.extents = call.extents;
+  last_.path = manner.path;
+  last_.flags = last_.packet.flags;
+  last_.reason = choice.reason;
+  last_.gain_ns = choice.gain_ns;
+  last_.expected_ns = traits.may_wait || (is_on_trial && !traits.is_straight)
+                          ? kReportIntervalNs
+                          : profile.resident.ns();
+  last_.profile = &profile;
+  last_.can_repeat = !is_on_trial && !traits.may_wait && last_.packet.argument_slots == 0;
+
+  if (is_on_trial) {
+    profile.resident.requested.fetch_add(1, std::memory_order_relaxed);
+  }
+  if (is_on_trial || resident_tasks_ % kSamplePeriod == 0) {
+    read_stopwatch();
+  }
+  if (traits.may_wait) {
+    note_waiter(ring_->value() + slots, 1);
+  }
+  const bool measures = is_on_trial || resident_tasks_ % kSamplePeriod < kSampleTasks;
+  push(call, manner, measures ? Timing::measured : options_.timed ? Timing::traced : Timing::none);
+  return true;
+}
+
+/// Puts the task that last_ describes in the ring, which has room.
+[[gnu::always_inline]] inline void Stream::push(const Call& call, const Manner& manner,
+                                                Timing timing) {
+  const bool is_timed = timing != Timing::none;
+  u8 flags = last_.flags | (manner.releases ? abi::kRelease : 0) | (is_timed ? abi::kTimed : 0) |
+             (manner.is_awaited || habit_.expects_wait() ? 0 : abi::kFollowed);
+  if (manner.ordered || is_timed || last_.was_timed) {
+    // One-block tasks all go to the first worker, so they need no barrier between workers.
+    const bool has_one_block = call.extents.blocks() == 1;
+    flags |= abi::kOrdered | (has_one_block && last_.had_one_block ? 0 : abi::kBarrier);
+    last_.had_one_block = has_one_block;
+  } else {
+    last_.had_one_block = false;
+  }
+  if (unreported_ns_ += last_.expected_ns; unreported_ns_ >= kReportIntervalNs) {
+    flags |= abi::kReportFirst;
+    unreported_ns_ = 0;
+  }
+  last_.packet.flags = flags;
+  last_.was_timed = is_timed;
+
+  const u32 slots = 1 + last_.packet.argument_slots;
+  const u64 value = ring_->value() + slots;
+  if (slots == 1) {
+    std::ranges::copy(call.arguments, reinterpret_cast<std::byte*>(last_.packet.payload));
+  }
+  if (is_timed) {
+    const bool measures = timing == Timing::measured;
+    stopwatch_.add({.value = value,
+                    .started_ns = &ring_->times(0).started_ns,
+                    .ended_ns = &ring_->times(slots - 1).ended_ns,
+                    .estimate = measures ? &last_.profile->resident : nullptr,
+                    .owner = measures ? call.kernel.shared_from_this() : nullptr});
+  }
+  ++resident_tasks_;
+  resident_until_.store(value, std::memory_order_relaxed);
+  tail_.store(value, std::memory_order_release);
+  ring_->push(last_.packet, call.arguments);
+}
+
+/// The run may be queued behind a launch that takes long, and then it is better to launch too.
+bool Stream::await_ring_room(u32 slots) {
+  constexpr std::chrono::milliseconds kPatience{2};
+  for (detail::Backoff backoff(detail::Awaited::device, kPatience);;) {
+    const u64 reached = completed();
+    stopwatch_.read(reached);
+    ring_->count_room(reached);
+    if (ring_->has_counted_room(slots)) {
+      return true;
+    }
+    if (!backoff.pause()) {
+      return false;
+    }
+  }
+}
+
+void Stream::open_run(const RunShape& shape) {
+  close_run(std::nullopt);
+  const ContextScope scope(context_.gpu.context);
+  issue_pending(true);
+  context_.recall_runs(*this, false);
+  if (!ring_) {
+    const u64 warm_ns = 2 * warm_lease_ns();
+    ring_.emplace(context_, handle_, word_,
+                  ResidentRing::Options{.idle_ns = options_.keep_warm ? warm_ns : kIdleNs,
+                                        .lease_ns = options_.keep_warm ? warm_ns : kLeaseNs,
+                                        .rereads = options_.rereads});
+  }
+  ring_->open(shape, last_value_);
+  wanted_ = need_;
+  last_.had_one_block = false;
+  resident_until_.store(tail(), std::memory_order_relaxed);
+  is_recalled_.store(false, std::memory_order_relaxed);
+  run_workers_.store(shape.workers);
+  context_.count_run(shape.workers, +1);
+  if (options_.keep_warm) {
+    context_.batch_thread.wake();
+  }
+}
+
+/// With no `ending`, the run is not held against the placement.
+void Stream::close_run(std::optional<Ending> ending) {
+  if (!is_running()) {
+    return;
+  }
+  ring_->close();
+  last_.can_repeat = false;
+  last_value_ = ring_->value();
+  last_launch_ns_ = detail::now_ns();
+  context_.count_run(run_workers_.exchange(0), -1);
+  if (ending) {
+    placement_.end_run(*ending);
+  }
+  launches_.note_resident(tail());
+}
+
+void Stream::recall(bool any) {
+  const u32 workers = run_workers_.load();
+  if (workers == 0 || (!any && !context_.is_wide(workers))) {
+    return;
+  }
+  // If the lock is held, its holder is about to see the flag.
+  is_recalled_.store(true, std::memory_order_relaxed);
+  if (const std::unique_lock lock(mutex, std::try_to_lock); lock) {
+    close_run(ring_ && ring_->has_left() ? Ending::idle : Ending::interrupted);
+  }
+}
+
+/// Needs `mutex`.
+void Stream::keep_warm(std::int64_t now_ns) {
+  if (!ring_ || context_.is_crowded() || is_exiting()) {
+    return;
+  }
+  constexpr u32 kEndSlots = 2;
+  stopwatch_.read(completed());
+  ring_->count_room(completed());
+  if (ring_->is_open()) {
+    // A run that is still queued gets no successor, or they would pile up.
+    if (now_ns - ring_->started_ns() >= warm_lease_ns() && ring_->has_begun(completed()) &&
+        ring_->has_counted_room(kEndSlots)) {
+      ring_->renew();
+    }
+  } else if (launches_.pending() == 0 && now_ns - last_launch_ns_ > kWarmLeaseNs &&
+             ring_->has_counted_room(kEndSlots) && query() == CUDA_SUCCESS) {
+    open_run(ring_->shape());
+  }
+}
+
+bool Stream::is_in_run() const {
+  return run_workers_.load() != 0 && query() == CUDA_ERROR_NOT_READY;
+}
+
+}  // namespace ringlane::cuda

@@ -1,0 +1,265 @@
+// What the CUDA back end asks of the driver, as the simulated GPU counts it.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <numeric>
+#include <random>
+#include <ringlane/ringlane.hpp>
+#include <thread>
+
+#include "base/wait.hpp"
+#include "executor/tuning.hpp"
+#include "gpu_simulator/gpu_simulator.hpp"
+#include "support/checks.hpp"
+
+namespace ringlane::test {
+namespace {
+
+using gpu_simulator::counts;
+using gpu_simulator::pinning_of;
+
+constexpr std::string_view kHeader = ".version 7.0\n.target sm_75\n.address_size 64\n";
+
+/// PTX for a kernel that makes a word `word * factor + value`.
+std::string step_kernel(std::string_view name, u64 factor) {
+  return fmt::format(R"(.visible .entry {}(.param .u64 word, .param .u64 value) {{
+  .reg .b64 %address, %value, %word;
+  ld.param.u64 %address, [word];
+  ld.param.u64 %value, [value];
+  ld.global.u64 %word, [%address];
+  mad.lo.u64 %word, %word, {}, %value;
+  st.global.u64 [%address], %word;
+  ret;
+}}
+)",
+                     name, factor);
+}
+
+constexpr std::string_view kAwaitKernel = R"(.visible .entry await(.param .u64 word) {
+  .reg .b64 %address, %word;
+  .reg .pred %unset;
+  ld.param.u64 %address, [word];
+again:
+  ld.volatile.global.u64 %word, [%address];
+  setp.eq.u64 %unset, %word, 0;
+  @%unset bra again;
+  ret;
+}
+)";
+
+class Simulated : public testing::Test {
+ protected:
+  static constexpr std::array<u64, 5> kFactors{31, 33, 37, 41, 43};
+
+  void TearDown() override {
+    queue_.wait(kPatience);
+    EXPECT_EQ(counts().spoilt_captures, before_.spoilt_captures);
+  }
+
+  Program compile_steps() const {
+    std::string text(kHeader);
+    for (const u64 factor : kFactors) {
+      text += step_kernel(fmt::format("step{}", factor), factor);
+    }
+    return device_.compile(text.append(kAwaitKernel));
+  }
+
+  Task step(Path path = Path::automatic, u64 factor = kFactors[0]) {
+    ++steps_;
+    expected_ = expected_ * factor + steps_;
+    return queue_.submit(program_.kernel(fmt::format("step{}", factor)), {.path = path}, word_,
+                         steps_);
+  }
+
+  /// Whether the steps so far come to run, with no call that could flush them.
+  [[nodiscard]] bool steps_run_unasked() const {
+    const std::atomic_ref word(*static_cast<u64*>(word_.data()));
+    return eventually([&] { return word.load() == expected_; });
+  }
+
+  [[nodiscard]] u64 tasks_on(Path path) const {
+    u64 tasks = 0;
+    for (const KernelReport& row : device_.report()) {
+      tasks += row.path == path ? row.tasks : 0;
+    }
+    return tasks;
+  }
+
+  Buffer zero_word() const {
+    const Buffer word = device_.allocate(sizeof(u64), Memory::host);
+    word.fill(u64{0});
+    return word;
+  }
+
+  const Device device_ = Device::open("cuda:0");
+  const Program program_ = compile_steps();
+  const Queue queue_ = device_.make_queue();
+  const Buffer word_ = zero_word();
+  const gpu_simulator::Counts before_ = counts();
+  u64 steps_ = 0;
+  u64 expected_ = 0;
+};
+
+// It is the first test, so it sees the process's first launches.
+TEST_F(Simulated, AShortProgramMakesNoGraphAndLinksNothing) {
+  for (int task = 0; task < 50; ++task) {
+    step();
+  }
+  EXPECT_TRUE(steps_run_unasked());
+  EXPECT_EQ(counts().graphs_made, before_.graphs_made);
+  EXPECT_EQ(counts().linked_texts, before_.linked_texts);
+}
+
+TEST_F(Simulated, PendingLaunchesAreBatchedInOrder) {
+  if (detail::usable_cores() == 1) {
+    GTEST_SKIP() << "launches are batched only beside a second core";
+  }
+  std::mt19937 random(5);
+  EXPECT_TRUE(eventually([&] {
+    for (int task = 0; task < 500; ++task) {
+      step(Path::launch, kFactors[random() % kFactors.size()]);
+    }
+    EXPECT_TRUE(steps_run_unasked());
+    return counts().nodes_rewritten > before_.nodes_rewritten + 1000;
+  }));
+  EXPECT_EQ(tasks_on(Path::resident), 0U);
+}
+
+TEST_F(Simulated, NoTaskWaitsForALink) {
+  gpu_simulator::hold_links(true);
+  for (int task = 0; task < 300; ++task) {
+    step().wait(kPatience);
+  }
+  gpu_simulator::hold_links(false);
+  EXPECT_TRUE(steps_run_unasked());
+  EXPECT_EQ(tasks_on(Path::resident), 0U);
+}
+
+TEST_F(Simulated, ARunLeavesByItselfAndLosesNoTask) {
+  std::mt19937 random(3);
+  for (int task = 0; task < 200; ++task) {
+    step(Path::resident);
+    std::this_thread::sleep_for(std::chrono::nanoseconds(random() % (2 * executor::kIdleNs)));
+  }
+  EXPECT_TRUE(steps_run_unasked());
+  EXPECT_TRUE(eventually([] { return counts().running == 0; }));
+}
+
+TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
+  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
+  std::atomic<bool> is_loaded = false;
+  const std::jthread loader([&] {
+    std::ignore = device_.compile(std::string(kHeader) + step_kernel("other", 1));
+    is_loaded = true;
+  });
+  std::this_thread::sleep_for(10ms);
+  EXPECT_FALSE(is_loaded);
+  EXPECT_EQ(counts().hazards, before_.hazards) << "a call waits for all work, beside the kernel";
+  step();
+  waiter.wait(kPatience);
+  EXPECT_TRUE(eventually([&] { return is_loaded.load(); }));
+}
+
+TEST_F(Simulated, NothingSpoilsAnotherThreadsCapture) {
+  step(Path::resident).wait(kPatience);
+  gpu_simulator::capture(true);
+  {
+    std::array<u64, 3> words{};
+    const Buffer buffer = device_.allocate(1 << 22);
+    buffer.fill(u64{7});
+    buffer.view(0, sizeof words).download(std::span{words});
+    device_.make_signal({.home = SignalHome::device}).set(1);
+    device_.make_queue().fill(buffer, u64{8}).wait(kPatience);
+    for (int task = 0; task < 100; ++task) {
+      step(task % 7 == 0 ? Path::launch : Path::resident);
+    }
+    queue_.wait(kPatience);
+  }
+  gpu_simulator::capture(false);
+}
+
+TEST_F(Simulated, MuchFreedMemoryComesBackBesideAWarmRun) {
+  constexpr std::size_t kBytes = std::size_t{140} << 20U;
+  const Queue warm = device_.make_queue({.keep_warm = true});
+  warm.submit(program_.kernel("step31"), {.path = Path::resident}, word_, 0).wait(kPatience);
+  const int allocations = counts().allocations;
+  for (const Memory memory : {Memory::device, Memory::host}) {
+    std::ignore = device_.allocate(kBytes, memory);
+  }
+  EXPECT_TRUE(eventually([&] { return counts().allocations <= allocations; }));
+}
+
+TEST_F(Simulated, AFailedAllocationFreesWhatWasReleased) {
+  constexpr std::size_t kBytes = std::size_t{20} << 20U;
+  std::vector<Buffer> buffers;
+  gpu_simulator::limit_allocations(counts().allocations + 1);
+  const auto fill_up = [&] {
+    while (true) {
+      buffers.push_back(device_.allocate(kBytes));
+    }
+  };
+  EXPECT_TRUE(throws(fill_up, ErrorCode::out_of_memory, {"20971520 bytes"}));
+  buffers.pop_back();
+  EXPECT_NO_THROW(std::ignore = device_.allocate(kBytes));
+  gpu_simulator::limit_allocations(INT_MAX);
+}
+
+TEST_F(Simulated, CopiesTakeMemoryThatIsPinnedInPart) {
+  std::vector<int> values(400'001);
+  std::iota(values.begin(), values.end(), 0);
+  std::vector<int> copied(values.size());
+  const Buffer wrapped = device_.wrap(values.data(), 100);
+  const Buffer on_device = device_.allocate(values.size() * sizeof(int));
+  on_device.upload(std::span<const int>{values});
+  on_device.download(std::span{copied});
+  EXPECT_TRUE(copied == values);
+}
+
+// A page that no wrap covered may have been replaced, so its pinning must be newer than the wrap.
+TEST_F(Simulated, RandomWrapsNeverGetAStalePinning) {
+  constexpr std::size_t kPages = 24;
+  const auto page_bytes = static_cast<std::size_t>(getpagesize());
+  auto* const memory = static_cast<char*>(mmap(nullptr, kPages * page_bytes, PROT_READ | PROT_WRITE,
+                                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  struct Wrap {
+    std::size_t first = 0;
+    std::size_t end = 0;
+    Buffer buffer;
+  };
+  std::array<Wrap, 4> wraps;
+  const auto covered = [&](std::size_t page) {
+    return std::ranges::any_of(
+        wraps, [&](const Wrap& wrap) { return page >= wrap.first && page < wrap.end; });
+  };
+
+  std::mt19937 random(7);
+  int newest = 0;
+  for (int round = 0; round < 300; ++round) {
+    Wrap& slot = wraps[random() % wraps.size()];
+    slot = {};
+    const std::size_t first = random() % kPages;
+    const std::size_t end = std::min<std::size_t>(first + 1 + random() % 8, kPages);
+    Buffer buffer = device_.wrap(memory + first * page_bytes + 5, (end - first) * page_bytes - 9);
+    for (std::size_t page = first; page < end; ++page) {
+      ASSERT_GT(pinning_of(memory + page * page_bytes), covered(page) ? 0 : newest);
+    }
+    slot = {first, end, std::move(buffer)};
+    for (std::size_t page = 0; page < kPages; ++page) {
+      const int pinning = pinning_of(memory + page * page_bytes);
+      ASSERT_TRUE(pinning != 0 || !covered(page));
+      newest = std::max(newest, pinning);
+    }
+  }
+  wraps = {};
+  EXPECT_TRUE(eventually([] { return counts().pinnings == 0; }));
+  munmap(memory, kPages * page_bytes);
+}
+
+}  // namespace
+}  // namespace ringlane::test
