@@ -121,11 +121,16 @@ AppKernel* AppContext::add_kernel(CUfunction function) {
 
 void AppContext::remove_kernels(const void* owner) {
   std::unique_lock lock(lock_);
-  const std::size_t removed =
-      std::erase_if(kernels_, [&](const auto& kernel) { return kernel.second->owner == owner; });
+  std::vector<std::shared_ptr<AppKernel>> removed;  // Pending launches still point to them.
+  for (const auto& [function, kernel] : kernels_) {
+    if (kernel->owner == owner) {
+      removed.push_back(kernel);
+    }
+  }
+  std::erase_if(kernels_, [&](const auto& kernel) { return kernel.second->owner == owner; });
   attributes_.clear();  // Another kernel may get the same handle.
   lock.unlock();
-  if (cuda::Context* context = removed != 0 ? engine() : nullptr) {
+  if (cuda::Context* context = removed.empty() ? nullptr : engine()) {
     const auto list = context->lock_streams();
     for (cuda::Stream* stream : context->streams()) {
       if (stream->is_borrowed()) {
@@ -135,10 +140,10 @@ void AppContext::remove_kernels(const void* owner) {
   }
 }
 
-void AppContext::forget_accepted_blocks() {
+void AppContext::forget_accepted_blocks(u32 shared_bytes) {
   const std::scoped_lock lock(lock_);
   for (const auto& [function, kernel] : kernels_) {
-    kernel->forget_accepted_blocks();
+    kernel->forget_accepted_blocks(shared_bytes);
   }
 }
 

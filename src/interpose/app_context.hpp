@@ -41,10 +41,10 @@ class AppContext {
   [[nodiscard]] AppKernel* find_kernel(CUfunction function);
   /// It has just been launched. Null if the driver does not describe it.
   AppKernel* add_kernel(CUfunction function);
-  /// The module or library is about to be unloaded, and nothing is pending.
+  /// The module or library is about to be unloaded. Gives CUDA what is pending.
   void remove_kernels(const void* owner);
-  /// What launches the driver accepts may have changed.
-  void forget_accepted_blocks();
+  /// The driver may now refuse launches with so much dynamic shared memory, or more.
+  void forget_accepted_blocks(u32 shared_bytes);
 
   /// A kernel, one of its attributes, and the device that the call names, if it names one.
   using Attribute = std::tuple<const void*, int, int>;

@@ -87,9 +87,11 @@ void AppKernel::note_accepted(const cuda::Extents& extents) {
       .store(block, std::memory_order_relaxed);
 }
 
-void AppKernel::forget_accepted_blocks() {
+void AppKernel::forget_accepted_blocks(u32 shared_bytes) {
   for (std::atomic<u64>& each : accepted_) {
-    each.store(0, std::memory_order_relaxed);
+    if ((each.load(std::memory_order_relaxed) & kSharedMask) >= shared_bytes) {
+      each.store(0, std::memory_order_relaxed);
+    }
   }
 }
 

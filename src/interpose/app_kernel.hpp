@@ -28,7 +28,7 @@ class AppKernel {
   /// Whether the driver is sure to accept such a launch, having accepted one with the same block.
   [[nodiscard]] bool accepts(const cuda::Extents& extents) const;
   void note_accepted(const cuda::Extents& extents);
-  void forget_accepted_blocks();
+  void forget_accepted_blocks(u32 shared_bytes);
 
   const std::shared_ptr<cuda::Kernel> kernel;
   const std::vector<u32> sizes;  ///< Of its parameters.

@@ -6,12 +6,14 @@ namespace ringlane::interpose {
 
 u64 Coverage::stamp() const { return passed_.load() + Process::get().unknown_calls(); }
 
-void AppStream::make_engine() {
+void AppStream::make_engine() try {
   std::call_once(made_engine_, [this] {
     engine_owner_ = std::make_unique<cuda::Stream>(
         context.make_engine(), handle, nullptr, cuda::Stream::Options{.is_blocking = is_blocking});
     engine_.store(engine_owner_.get(), std::memory_order_release);
   });
+} catch (const Error& error) {
+  Process::get().step_aside(error.what());
 }
 
 void AppStream::drop_engine() {
@@ -29,7 +31,7 @@ bool AppStream::takes_tasks() const {
 void AppStream::note_passed_launch() {
   // Some programs make a stream for each launch.
   constexpr u32 kLaunchesBeforeTasks = 8;
-  if (engine() == nullptr && context.engine() != nullptr &&
+  if (engine() == nullptr && context.engine() != nullptr && Process::get().speeds_up() &&
       ++passed_launches_ >= kLaunchesBeforeTasks) {
     make_engine();
   }
@@ -37,9 +39,18 @@ void AppStream::note_passed_launch() {
 
 void AppStream::note_work() {
   elided_ns.store(0, std::memory_order_relaxed);
-  if (is_blocking) {
+  if (is_legacy()) {
+    legacy_work_.fetch_add(1, std::memory_order_relaxed);
+  } else if (is_blocking) {
     context.legacy.elided_ns.store(0, std::memory_order_relaxed);
+    legacy_work_.store(context.legacy.legacy_work_.load(std::memory_order_relaxed),
+                       std::memory_order_relaxed);
   }
+}
+
+bool AppStream::is_behind_legacy() const {
+  return is_blocking && legacy_work_.load(std::memory_order_relaxed) !=
+                            context.legacy.legacy_work_.load(std::memory_order_relaxed);
 }
 
 void AppStream::note_passed_call() {
@@ -69,7 +80,6 @@ AppStream::Turn::Turn(AppStream& stream) : stream_(stream) {
   if (engine.pending() >= kMaxPending) {
     engine.await_room();
   }
-  stream.note_work();
   if (stream.is_legacy()) {
     context.default_order.lock();
     if (context.has_streams()) {
@@ -83,6 +93,7 @@ AppStream::Turn::Turn(AppStream& stream) : stream_(stream) {
       context.engine()->flush_streams([&](const cuda::Stream& other) { return &other == legacy; });
     }
   }
+  stream.note_work();
   engine.mutex.lock();
 }
 

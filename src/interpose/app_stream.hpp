@@ -36,6 +36,7 @@ class AppStream {
 
   /// Null until it has had some launches.
   [[nodiscard]] cuda::Stream* engine() const { return engine_.load(std::memory_order_acquire); }
+  /// If it cannot, the process steps aside.
   void make_engine();
   void drop_engine();
   /// Whether its work may become tasks now.
@@ -53,6 +54,9 @@ class AppStream {
   [[nodiscard]] bool includes(const cuda::Stream& stream) const {
     return &stream == engine() || (is_legacy() && stream.is_blocking());
   }
+  /// Whether the legacy stream has had work since this blocking one has. CUDA makes this one wait
+  /// for that work, of which its own tasks then say nothing.
+  [[nodiscard]] bool is_behind_legacy() const;
   /// Flushes it, and the streams that CUDA orders with it. Returns whether any had something.
   bool flush_related();
   void note_passed_call();
@@ -86,6 +90,9 @@ class AppStream {
   std::unique_ptr<cuda::Stream> engine_owner_;
   std::atomic<cuda::Stream*> engine_{nullptr};
   std::atomic<u32> passed_launches_{0};
+  // How often the legacy stream had been given work, when this one last was. Relaxed: the
+  // application orders the calls whose order matters.
+  std::atomic<u64> legacy_work_{0};
 };
 
 }  // namespace ringlane::interpose

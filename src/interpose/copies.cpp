@@ -35,6 +35,13 @@ bool may_lag(const AppStream& stream) {
   return !stream.context.has_streams() && Process::get().is_self_contained();
 }
 
+/// In the default stream, CUDA orders a copy with the work of the contexts that own the memory too.
+CUresult pass_copy(const Invocation& invocation, AppStream* stream) {
+  const bool may_span_contexts =
+      stream != nullptr && stream->is_legacy() && !Process::get().is_self_contained();
+  return invocation.pass(may_span_contexts ? nullptr : stream);
+}
+
 /// Says which way it goes. Nothing unless it is small, and each side is sure to be valid.
 std::optional<Direction> check(AppContext& context, const Copy& copy) {
   if (copy.size_bytes == 0 || copy.size_bytes > cuda::Stream::kSmallCopyBytes || copy.to == 0 ||
@@ -163,7 +170,7 @@ CUresult copy_memory(const Invocation& invocation, CUdeviceptr to, CUdeviceptr f
   if (const auto result = try_copy(*stream, {to, from, size_bytes, kDirection, kAsync})) {
     return *result;
   }
-  const CUresult result = invocation.pass(stream);
+  const CUresult result = pass_copy(invocation, stream);
   // The stream is idle now, and knowing that lets the next copies and waits be quicker.
   if (!kAsync && kDirection == Direction::download && size_bytes != 0 && result == CUDA_SUCCESS &&
       process.may_elide() && stream->context.engine() != nullptr) {
@@ -181,8 +188,9 @@ CUresult fill_memory(const Invocation& invocation, CUdeviceptr to, Value value, 
   if (stream == nullptr || !takes_copies(*stream) || !(kAsync || may_lag(*stream)) || count == 0 ||
       count > kMaxBytes / sizeof value || to % sizeof value != 0 ||
       !stream->context.is_allocated(to, count * sizeof value)) {
-    return invocation.pass(stream);
+    return pass_copy(invocation, stream);
   }
+  stream->context.throw_if_work_was_lost();
   stream->add_task([&](cuda::Stream& engine) {
     engine.fill(address_of(to), count * sizeof value, std::as_bytes(std::span(&value, 1)));
   });

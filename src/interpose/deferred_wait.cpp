@@ -4,11 +4,27 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #include "interpose/process.hpp"
 #include "interpose/waits.hpp"
 
 namespace ringlane::interpose {
+namespace {
+
+/// It keeps the last answer, since dladdr goes through all of a library's symbols.
+bool is_in_driver(const void* code) {
+  thread_local const void* last_code = nullptr;
+  thread_local bool last_answer = false;
+  if (std::exchange(last_code, code) != code) {
+    Dl_info where{};
+    last_answer =
+        dladdr(code, &where) != 0 && std::strstr(where.dli_fname, "libcuda.so") != nullptr;
+  }
+  return last_answer;
+}
+
+}  // namespace
 
 DeferredWait::DeferredWait() : is_enabled_(std::getenv("RINGLANE_EXEC_DEFER_WAITS") != nullptr) {}
 
@@ -59,9 +75,7 @@ void DeferredWait::complete_for_clock(const void* caller) {
     return;
   }
   // The driver may read a clock within a query, and hold its locks meanwhile.
-  Dl_info where{};
-  if (dladdr(caller, &where) == 0 ||
-      std::string_view(where.dli_fname).find("libcuda.so") == std::string_view::npos) {
+  if (!is_in_driver(caller)) {
     const cuda::NestedCalls nested;
     if (Process& process = Process::get(); !process.is_forked()) {
       process.deferred_wait.complete();

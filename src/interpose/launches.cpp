@@ -170,10 +170,19 @@ CUresult set_attribute(const Invocation& invocation, const void* function, int a
     return invocation.forward();
   }
   const CUresult result = invocation.pass();
-  for (const std::shared_ptr<AppContext>& each : process.contexts()) {
-    each->forget_accepted_blocks();
+  if (result != CUDA_SUCCESS) {
+    return result;
   }
-  if (context != nullptr && result == CUDA_SUCCESS) {
+  if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
+    // Launches may name the kernel by another handle, so this goes for every kernel.
+    for (const std::shared_ptr<AppContext>& each : process.contexts()) {
+      each->forget_accepted_blocks(static_cast<u32>(value) + 1);
+    }
+  } else if (attribute == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH && context != nullptr &&
+             context->find_kernel(std::bit_cast<CUfunction>(function)) != nullptr) {
+    process.step_aside("a kernel was given a cluster size after it had been launched");
+  }
+  if (context != nullptr) {
     context->note_attribute({function, attribute, device}, value);
   }
   return result;

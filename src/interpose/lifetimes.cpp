@@ -1,6 +1,7 @@
 // The calls that make and destroy what the interposer keeps track of. All go to the driver.
 #include <algorithm>
 
+#include "backends/cuda/memory.hpp"
 #include "interpose/process.hpp"
 
 namespace ringlane::interpose {
@@ -14,11 +15,7 @@ void adopt_context(CUcontext handle) {
   process.add_context(handle);
   if (AppContext* context = process.find_context(handle);
       context != nullptr && process.speeds_up()) {
-    try {
-      context->legacy.make_engine();
-    } catch (const Error& error) {
-      process.step_aside(error.what());
-    }
+    context->legacy.make_engine();
   }
 }
 
@@ -254,10 +251,28 @@ CUresult expose_to_host(const Invocation& invocation) {
   return result;
 }
 
-/// And after this one, another process or another API can.
+/// A module's variable may be managed.
+CUresult get_variable(const Invocation& invocation, const CUdeviceptr* address) {
+  const CUresult result = invocation.pass();
+  Process& process = Process::get();
+  if (result == CUDA_SUCCESS && address != nullptr && process.deferred_wait.is_enabled() &&
+      process.current_context() != nullptr &&
+      cuda::locate(std::bit_cast<void*>(*address), 1).kind == cuda::Region::Kind::managed) {
+    process.deferred_wait.disable(invocation.call.name);
+  }
+  return result;
+}
+
+/// After this one, another process, device or API can.
 CUresult expose_to_others(const Invocation& invocation) {
   Process::get().note_sharing();
   return expose_to_host(invocation);
+}
+
+CUresult set_context_flags(const Invocation& invocation, u32 flags) {
+  constexpr u32 kSynchronousMemoryOperations = 0x80;  // The header names it from CUDA 12.1 on.
+  return (flags & kSynchronousMemoryOperations) != 0 ? expose_to_others(invocation)
+                                                     : invocation.pass();
 }
 
 constexpr std::array kLifetimeHooks{
@@ -289,7 +304,13 @@ constexpr std::array kLifetimeHooks{
     Hook{"cuMemHostRegister", 0, expose_to_host},
     Hook{"cuMemPoolCreate", 0, expose_to_host},
     Hook{"cuMemCreate", 0, expose_to_host},
+    Hook{"cuMemGetDefaultMemPool", 0, expose_to_host},  // These two give the host's pools too.
+    Hook{"cuMemGetMemPool", 0, expose_to_host},
     Hook{"cuLibraryGetManaged", 0, expose_to_host},
+    Hook{"cuLibraryGetGlobal", 12000, handle<get_variable>},
+    Hook{"cuModuleGetGlobal_v2", 3020, handle<get_variable>},
+    Hook{"cuEGL", 0, expose_to_others},
+    Hook{"cuGL", 0, expose_to_others},
     Hook{"cuGraphics", 0, expose_to_others},
     Hook{"cuGreenCtx", 0, expose_to_others},
     Hook{"cuImportExternal", 0, expose_to_others},
@@ -299,6 +320,9 @@ constexpr std::array kLifetimeHooks{
     Hook{"cuMemImport", 0, expose_to_others},
     Hook{"cuMemPoolExport", 0, expose_to_others},
     Hook{"cuMemPoolImport", 0, expose_to_others},
+    // These two make copies and fills fully synchronous, for a network card that reads the memory.
+    Hook{"cuCtxSetFlags", 0, handle<set_context_flags>},
+    Hook{"cuPointerSetAttribute", 0, expose_to_others},
 };
 
 }  // namespace

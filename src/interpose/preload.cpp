@@ -35,12 +35,15 @@ auto* real_dlsym() {
                                            [] { return dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"); });
 }
 
-/// NVIDIA's profilers, its debugger and its sanitizer each set one of these.
-bool is_under_a_tool() {
+/// NVIDIA's profilers and its sanitizer each set one of these. The last makes every launch wait.
+bool is_being_debugged() {
   return std::ranges::any_of(
       std::array{"CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
-                 "NV_SANITIZER_INJECTION_PORT_BASE", "CUDBG_USE_LEGACY_DEBUGGER"},
-      [](const char* name) { return std::getenv(name) != nullptr; });
+                 "NV_SANITIZER_INJECTION_PORT_BASE", "CUDA_LAUNCH_BLOCKING"},
+      [](const char* name) {
+        const char* value = std::getenv(name);
+        return value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
+      });
 }
 
 std::atomic<void*> ringlane_library;
@@ -48,7 +51,7 @@ std::atomic<void*> ringlane_library;
 /// Null if the program is to be left alone.
 void* load_ringlane() {
   static std::atomic<bool> is_refused;
-  if (is_refused.load() || (std::getenv("RINGLANE_EXEC") != nullptr && is_under_a_tool())) {
+  if (is_refused.load() || (std::getenv("RINGLANE_EXEC") != nullptr && is_being_debugged())) {
     return nullptr;
   }
   void* library = cached<void>(ringlane_library, [] { return dlopen(RINGLANE_SONAME, RTLD_NOW); });
@@ -126,8 +129,10 @@ struct Answer {
     return {};
   }
   if (file == file_of(&ringlane_library)) {
-    // A program that looks for the driver among its libraries must not find ours in its place.
-    return {found, real_dlsym()(RTLD_NEXT, symbol) == nullptr};
+    // A program that looks for the driver among its libraries must not find ours in its place. The
+    // driver may be in no scope but the caller's.
+    return {found, real_dlsym()(RTLD_NEXT, symbol) == nullptr &&
+                       find_in<void>(dlopen(kDriver, RTLD_NOW | RTLD_NOLOAD), symbol) == nullptr};
   }
   if (std::strcmp(symbol, kStartTracing) == 0) {
     real_start_tracing.store(found);

@@ -48,16 +48,33 @@ CUresult Process::receive(const Invocation& invocation) noexcept {
   try {
     result = invocation.call.handler(invocation);
   } catch (const std::exception& error) {
-    // Work that was accepted may be lost. If a kernel has faulted, the driver has the true error.
-    step_aside(error.what());
-    result = has_driver_.load() ? driver().cuStreamSynchronize(CU_STREAM_LEGACY) : CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS) {
-      fmt::print(stderr, "ringlane: {} failed: {}\n", invocation.call.name, error.what());
-      result = CUDA_ERROR_LAUNCH_FAILED;
-    }
+    result = recover(invocation, error);
+  }
+  // The driver gives such an error to every later call, and we would not.
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_CONTEXT_IS_DESTROYED &&
+      cuda::is_fatal(result) && has_driver_.load()) [[unlikely]] {
+    step_aside(cuda::describe(result));
   }
   is_nested_call = was_nested;
   return result;
+}
+
+CUresult Process::recover(const Invocation& invocation, const std::exception& error) {
+  step_aside(error.what());
+  // A task gets its memory before it is added, and the driver can do without.
+  const auto* const ours = dynamic_cast<const Error*>(&error);
+  if (ours != nullptr && ours->code() == ErrorCode::out_of_memory &&
+      std::ranges::none_of(cuda::Context::all(), &cuda::Context::has_fault)) {
+    return invocation.pass();
+  }
+  // Work that was accepted may be lost. If a kernel has faulted, the driver has the true error.
+  const CUresult result =
+      has_driver_.load() ? driver().cuStreamSynchronize(CU_STREAM_LEGACY) : CUDA_SUCCESS;
+  if (result != CUDA_SUCCESS) {
+    return result;
+  }
+  fmt::print(stderr, "ringlane: {} failed: {}\n", invocation.call.name, error.what());
+  return CUDA_ERROR_LAUNCH_FAILED;
 }
 
 CUresult Invocation::pass(AppStream* stream) const { return Process::get().pass(*this, stream); }

@@ -91,6 +91,8 @@ class Process final : public cuda::Application {
 
   /// Whether this call was made from within ringlane, which may hold a stream's lock.
   [[nodiscard]] static bool is_nested() { return is_nested_call; }
+  /// What the call returns, now that its handler has thrown.
+  CUresult recover(const Invocation& invocation, const std::exception& error);
   void finish(int status);
 
   inline static thread_local bool is_nested_call = false;

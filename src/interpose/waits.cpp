@@ -74,7 +74,9 @@ CUresult synchronize(const Invocation& invocation, AppContext* context, AppStrea
 
 CUresult synchronize_stream(const Invocation& invocation, CUstream handle) {
   AppStream* const stream = Process::get().find_stream(invocation, handle);
-  return stream != nullptr ? synchronize(invocation, &stream->context, stream) : invocation.pass();
+  return stream != nullptr && !stream->is_behind_legacy()
+             ? synchronize(invocation, &stream->context, stream)
+             : invocation.pass(stream);
 }
 
 CUresult synchronize_context(const Invocation& invocation, CUcontext handle) {
@@ -91,7 +93,7 @@ CUresult synchronize_current_context(const Invocation& invocation) {
 CUresult query_stream(const Invocation& invocation, CUstream handle) {
   Process& process = Process::get();
   AppStream* const stream = process.find_stream(invocation, handle);
-  if (stream == nullptr || !process.may_elide()) {
+  if (stream == nullptr || !process.may_elide() || stream->is_behind_legacy()) {
     return invocation.pass(stream);
   }
   process.deferred_wait.complete();

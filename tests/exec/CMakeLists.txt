@@ -1,4 +1,12 @@
 # The programs know nothing of ringlane. README.md describes them.
+set(programs RINGLANE_BINARY=$<TARGET_FILE:ringlane_cli>)
+if(TARGET ringlane-gpu-simulator)
+  add_subdirectory(simulated)
+  list(APPEND programs RINGLANE_SIMULATED=$<TARGET_FILE:ringlane-exec-simulated>)
+endif()
+ringlane_add_test(exec cli ${CMAKE_COMMAND} -E env ${programs} PYTHONPATH=tests/exec
+  ${RINGLANE_TEST_PYTHON} -B -m unittest test_command --verbose)
+
 enable_language(CUDA)
 set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90)
 set(CMAKE_CUDA_STANDARD 17)

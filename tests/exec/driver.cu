@@ -146,6 +146,7 @@ void modules() {
         CHECK_DRIVER(cuStreamSynchronize(stream));
       }
     }
+    launch_steps(chain, function, stream, 300);  // These are still pending.
     CHECK_DRIVER(cuModuleUnload(module));
     CHECK_DRIVER(cuLibraryUnload(library));
     chain.run(stream, 100);

@@ -15,8 +15,8 @@
 void check(cudaError_t result, const char* call, const char* file, int line);
 void expect(bool holds, const char* condition, const char* file, int line);
 
-/// Prints what CUDA does not promise, such as which error a bad call gives. run.py compares it
-/// with what the program prints alone.
+/// Prints what CUDA does not promise, such as which error a bad call gives. run_features.py
+/// compares it with what the program prints alone.
 void observe(const std::string& what, const std::string& value);
 /// The same for a call that must fail. Clears the error, if it can be cleared.
 void expect_error(const std::string& what, cudaError_t result);

@@ -108,6 +108,27 @@ def torch_graphs():
     show("replays", values.cpu())
 
 
+def torch_count():
+    """With PROFILE set, the last line is the number of kernels that PyTorch's profiler saw."""
+    torch = start_torch()
+
+    def work():
+        model = perceptron(torch)
+        convolution = torch.nn.Conv2d(1, 4, 3).cuda()
+        for _ in range(50):
+            values = model(torch.rand(64, 64, device="cuda"))
+            convolution(torch.fft.rfft(values).abs()[None]).sum().backward()
+        show("gradients", convolution.weight.grad.cpu())
+
+    if "PROFILE" not in os.environ:
+        work()
+        return
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        work()
+    names = [each.name for each in profile.events() if each.device_type.name == "CUDA"]
+    print(sum(not name.startswith(("Memcpy", "Memset")) for name in names))
+
+
 def cupy():
     import cupy as cp
     import numpy as np
@@ -205,6 +226,7 @@ FRAMEWORKS = {
     "torch": (torch_eager, ["torch"]),
     "torch-compile": (torch_compile, ["torch", "triton"]),
     "torch-graphs": (torch_graphs, ["torch"]),
+    "torch-count": (torch_count, ["torch"]),
     "cupy": (cupy, ["cupy"]),
     "numba": (numba, ["numba"]),
     "triton": (triton, ["torch", "triton"]),

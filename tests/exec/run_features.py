@@ -94,6 +94,7 @@ class Runner:
         jobs += [Job("static", [name]) for name in processes if name not in shared]
         if self.options.ringlane:
             jobs += [Job("static", names, ["--defer-waits"]) for names in DEFERRED]
+            jobs.append(Job("driver", ["managed-variable"], ["--defer-waits"]))
         for job in jobs:
             job.names = [name for name in job.names if self.is_chosen(name)]
         return [job for job in jobs if job.names]
@@ -150,6 +151,7 @@ def main():
     parser.add_argument("--warm-up", type=int, default=400, metavar="MS", help="default: 400")
     parser.add_argument("--reports", type=Path, help="a folder for each process's --report")
     options = parser.parse_intermixed_args()
+    sys.stdout.reconfigure(line_buffering=True)
     start = time.monotonic()
     runner = Runner(options)
     probe = run([runner.program("static")], 60)

@@ -2,7 +2,9 @@
 """Runs each program of frameworks.py alone and under `ringlane exec`, all at once, and compares."""
 
 import argparse
+import json
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -14,9 +16,13 @@ from running import SKIPPED, run, under_exec
 def compare(name, options):
     """A verdict, and what there is to say."""
     command = [sys.executable, "-B", frameworks.__file__, name]
-    report = options.reports / name if options.reports else None
+    report = options.reports / name
+    is_counted = name == "torch-count"
     flags = ["--defer-waits"] if options.defer_waits else []
-    commands = [command, [*under_exec(options.ringlane, flags, report), *command]]
+    commands = [
+        ["env", "PROFILE=1", *command] if is_counted else command,
+        [*under_exec(options.ringlane, flags, report), *command],
+    ]
     with ThreadPoolExecutor(2) as pool:
         alone, ours = pool.map(lambda words: run(words, options.timeout), commands)
     if alone.status == SKIPPED:
@@ -25,8 +31,13 @@ def compare(name, options):
         return "FAILED", f"alone, {alone.describe()}"
     if ours.status != 0:
         return "FAILED", ours.describe()
+    launches = sum(kernel["count"] for kernel in json.loads(report.read_text()).get("kernels", []))
+    if launches == 0:
+        return "FAILED", "ringlane saw no launch"
+    if is_counted:
+        ours.output += f"{launches}\n"
     if ours.output != alone.output:
-        steady = run(command, options.timeout).output == alone.output
+        steady = run(commands[0], options.timeout).output == alone.output
         doubt = "" if steady else "; but two runs alone differ too"
         return (
             "FAILED",
@@ -44,11 +55,11 @@ def main():
     parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS")
     options = parser.parse_intermixed_args()
     names = options.names or list(frameworks.FRAMEWORKS)
-    if options.reports:
-        options.reports.mkdir(parents=True, exist_ok=True)
     start = time.monotonic()
     verdicts = set()
-    with ThreadPoolExecutor(len(names)) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(names)) as pool:
+        options.reports = options.reports or Path(scratch)
+        options.reports.mkdir(parents=True, exist_ok=True)
         running = {pool.submit(compare, name, options): name for name in names}
         for ended in as_completed(running):
             verdict, text = ended.result()

@@ -19,6 +19,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+void append(const char* variable, const std::string& item) {
+  const char* before = std::getenv(variable);
+  setenv(variable, (before != nullptr && *before != '\0' ? before + (':' + item) : item).c_str(),
+         1);
+}
+
 /// Ours lie beside libringlane. A build with no CUDA back end has none.
 void preload(const std::string& name) {
   Dl_info where{};
@@ -29,11 +35,6 @@ void preload(const std::string& name) {
   }
   // LD_PRELOAD has no way to quote these, but a bare name is looked for along LD_LIBRARY_PATH.
   const bool can_be_named = library.native().find_first_of(" :") == std::string::npos;
-  const auto append = [](const char* variable, const std::string& item) {
-    const char* before = std::getenv(variable);
-    setenv(variable, (before != nullptr && *before != '\0' ? before + (':' + item) : item).c_str(),
-           1);
-  };
   append("LD_PRELOAD", can_be_named ? library.string() : name);
   if (!can_be_named) {
     append("LD_LIBRARY_PATH", library.parent_path());
@@ -66,6 +67,8 @@ class ExecCommand final : public Command {
     }
     setenv("RINGLANE_EXEC", "1", 1);
     preload("libringlane-interposer.so");
+    // AddressSanitizer would refuse to start behind it.
+    append("ASAN_OPTIONS", "verify_asan_link_order=0");
     if (defers_waits_) {
       setenv("RINGLANE_EXEC_DEFER_WAITS", "1", 1);
       preload("libringlane-clocks.so");
