@@ -43,6 +43,13 @@ void sleep_on(const std::uint64_t* word, std::uint64_t value, std::int64_t timeo
   bucket.bell.sleep(ticket, timeout_ns);
 }
 
+/// Yielding can take several microseconds, by which a device's answer is then seen late. But with
+/// one core, the answer may depend on another thread.
+std::int64_t yield_after_ns() {
+  static const std::int64_t time_ns = usable_cores() == 1 ? 50'000 : 1'000'000;
+  return time_ns;
+}
+
 }  // namespace
 
 std::int64_t now_ns() {
@@ -115,8 +122,7 @@ bool Backoff::tick(const std::uint64_t* word, std::uint64_t value) {
   if (const std::int64_t sleep = sleep_ns(awaited_, waited_ns_); sleep != 0) {
     sleep_on(word, value, std::min(sleep, timeout_.count() - waited_ns_));
     --polls_;  // So the next pause is a tick too.
-  } else if (constexpr std::int64_t kYieldAfterNs = 50'000;
-             awaited_ == Awaited::thread || waited_ns_ > kYieldAfterNs) {
+  } else if (awaited_ == Awaited::thread || waited_ns_ > yield_after_ns()) {
     sched_yield();
   }
   ticked_at_ = polls_;

@@ -72,7 +72,7 @@ class Backoff {
 
   /// Makes the next pause a tick, unless the wait has been long. For a word that polling moves.
   void hurry() {
-    constexpr std::int64_t kLongNs = 200'000;
+    constexpr std::int64_t kLongNs = 1'000'000;
     polls_ |= waited_ns_ < kLongNs ? kPollsPerTick - 1 : 0;
   }
 

@@ -18,33 +18,26 @@ std::int64_t cost_of(Placement::Ending ending) {
 
 u64 divide_up(u64 dividend, u64 divisor) { return (dividend + divisor - 1) / divisor; }
 
-/// What one block takes of a worker.
-struct Footprint {
-  explicit Footprint(const Demand& demand)
-      : warps(divide_up(demand.threads, kWarpThreads)),
-        bytes(divide_up(demand.shared_bytes, kArenaAlignment) * kArenaAlignment),
-        is_heavy(demand.is_heavy) {}
-
-  [[nodiscard]] u64 most_side_by_side(const RunLimits& limits, u32 spare_warps) const {
-    return std::min({((is_heavy ? kHeavyWarps : kLightWarps) - spare_warps) / warps,
-                     u64{kMaxVirtualBlocks},
-                     bytes == 0 ? u64{kMaxVirtualBlocks} : limits.arena_bytes / bytes});
-  }
-
-  [[nodiscard]] RunShape shape(u64 workers, u64 side_by_side, const RunLimits& limits,
-                               u32 spare_warps) const {
-    // Rounding the arena up saves starting a new run for every few bytes more.
-    const u64 arena_bytes = bytes == 0 ? 0 : std::bit_ceil(side_by_side * bytes);
-    return {static_cast<u32>(workers), std::max<u32>(side_by_side * warps + spare_warps, kMinWarps),
-            static_cast<u32>(std::min<u64>(arena_bytes, limits.arena_bytes)), is_heavy};
-  }
-
-  u64 warps;
-  u64 bytes;
-  bool is_heavy;
-};
-
 }  // namespace
+
+Footprint::Footprint(const Demand& demand)
+    : warps(divide_up(demand.threads, kWarpThreads)),
+      bytes(divide_up(demand.shared_bytes, kArenaAlignment) * kArenaAlignment),
+      is_heavy(demand.is_heavy) {}
+
+u64 Footprint::most_side_by_side(const RunLimits& limits, u32 spare_warps) const {
+  return std::min({((is_heavy ? kHeavyWarps : kLightWarps) - spare_warps) / warps,
+                   u64{kMaxVirtualBlocks},
+                   bytes == 0 ? u64{kMaxVirtualBlocks} : limits.arena_bytes / bytes});
+}
+
+RunShape Footprint::shape(u64 workers, u64 side_by_side, const RunLimits& limits,
+                          u32 spare_warps) const {
+  // Rounding the arena up saves starting a new run for every few bytes more.
+  const u64 arena_bytes = bytes == 0 ? 0 : std::bit_ceil(side_by_side * bytes);
+  return {static_cast<u32>(workers), std::max<u32>(side_by_side * warps + spare_warps, kMinWarps),
+          static_cast<u32>(std::min<u64>(arena_bytes, limits.arena_bytes)), is_heavy};
+}
 
 void Estimate::add(u64 sample_ns) {
   constexpr u32 kRiseSamples = 8;

@@ -126,6 +126,19 @@ struct Demand {
   friend bool operator==(const Demand&, const Demand&) = default;
 };
 
+/// What one block takes of a worker, which keeps `spare_warps` for itself.
+struct Footprint {
+  explicit Footprint(const Demand& demand);
+
+  [[nodiscard]] u64 most_side_by_side(const RunLimits& limits, u32 spare_warps) const;
+  [[nodiscard]] RunShape shape(u64 workers, u64 side_by_side, const RunLimits& limits,
+                               u32 spare_warps) const;
+
+  u64 warps;
+  u64 bytes;
+  bool is_heavy;
+};
+
 /// Nothing if a block does not fit in a worker, or there are too many.
 std::optional<RunShape> shape_for(const Demand& demand, const RunLimits& limits);
 

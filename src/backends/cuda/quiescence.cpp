@@ -10,12 +10,13 @@
 #include "backends/cuda/application.hpp"
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/stream.hpp"
-#include "base/fork.hpp"
 
 namespace ringlane::cuda {
 namespace {
 
 std::atomic<bool> exiting{false};
+/// The process that started the driver. A child of it has none of our threads.
+std::atomic<pid_t> driver_process{0};
 
 // Never destroyed: threads of ours use it until the process ends.
 std::timed_mutex& turn() {
@@ -24,6 +25,9 @@ std::timed_mutex& turn() {
 }
 
 void stop_for_exit() {
+  if (driver_process.load() != getpid()) {
+    return;
+  }
   // A kernel that runs away must not keep the process from ending.
   constexpr std::chrono::milliseconds kPatience{100};
   const std::vector<std::shared_ptr<Context>> contexts = Context::all();
@@ -43,14 +47,12 @@ void stop_for_exit() {
 /// so during a link. Only the destructors of the exiting thread's own objects come earlier.
 struct LinkStopper {
   ~LinkStopper() {
-    if (!guard.is_forked()) {
+    if (driver_process.load() == getpid()) {
       for (const std::shared_ptr<Context>& context : Context::all()) {
         context->linker.stop();
       }
     }
   }
-
-  detail::ForkGuard guard;
 };
 
 [[gnu::constructor]] void stop_links_when_main_thread_ends() {
@@ -65,13 +67,10 @@ bool is_exiting() { return exiting.load(std::memory_order_relaxed); }
 
 void prepare_for_exit() {
   stop_links_when_main_thread_ends();
-  static const detail::ForkGuard guard;
-  // Handlers run last to first, so this one runs before the driver's own teardown.
-  [[maybe_unused]] static const int registered = std::atexit([] {
-    if (!guard.is_forked()) {
-      stop_for_exit();
-    }
-  });
+  if (pid_t none = 0; driver_process.compare_exchange_strong(none, getpid())) {
+    // Handlers run last to first, so this one runs before the driver's own teardown.
+    std::atexit(stop_for_exit);
+  }
 }
 
 std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience) {

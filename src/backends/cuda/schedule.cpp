@@ -41,12 +41,15 @@ class Schedule::Layout {
                const RunLimits& limits) {
     RunShape& shape = schedule_.shape_;
     Demand all{.is_light = true};
+    u32 most_argument_slots = 0;
     for (u32 level = 0; level < levels.size(); ++level) {
       Demand together{.is_light = true};
       for (const u32 node : levels[level]) {
         const Demand one = calls_[node]->kernel->demand(calls_[node]->extents);
         blocks_[node] = one.blocks;
         together = together + one;
+        most_argument_slots = std::max(
+            most_argument_slots, argument_slots(calls_[node]->call().arguments.size(), false));
       }
       const std::optional<RunShape> need = shape_for(together, limits);
       if (!need || !shape.with(*need).holds(shape)) {
@@ -58,21 +61,25 @@ class Schedule::Layout {
 
     const u32 most_lanes = std::bit_floor(std::min(limits.cluster_workers, limits.workers));
     const u32 capacity = lane_capacity(all, limits);
+    const bool steps_fit = capacity * (1 + most_argument_slots) < executor::kMaxBatch;
     const std::vector<detail::Lane> lanes =
-        shape.workers > 1 && most_lanes > 1
+        shape.workers > 1 && most_lanes > 1 && steps_fit
             ? detail::deal_to_lanes(plan, levels, blocks_, most_lanes, capacity)
             : std::vector<detail::Lane>{};
+    executor::LaneLayout& layout = schedule_.lanes_;
     if (lanes.size() > 1) {
       shape = shape_for_lanes(all, lanes.size(), limits);
-      schedule_.levels_ = levels.size();
+      layout.levels = levels.size();
+      const Footprint block(all);
+      layout.block_threads = block.warps * executor::kWarpThreads;
+      layout.block_bytes = block.bytes;
       for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
         add_lane(lanes[lane]);
-        std::fill(schedule_.ends_.begin() + lane, schedule_.ends_.end(),
-                  packets.size() - kStatePackets);
+        std::ranges::fill(std::span(layout.ends).subspan(lane), packets.size() - kStatePackets);
       }
     } else {
       add_levels(levels);
-      schedule_.ends_.front() = packets.size() - kStatePackets;
+      layout.ends[0] = packets.size() - kStatePackets;
     }
     return true;
   }
@@ -93,21 +100,28 @@ class Schedule::Layout {
   void add_lane(const detail::Lane& lane) {
     u32 done = 0;
     for (const detail::LaneStep& step : lane) {
-      add_meeting(step.needs, done);
-      add_side_by_side({step.nodes.data(), step.nodes.size()}, abi::kOrdered);
+      add_step(step, done);
       done = step.is_awaited ? step.level + 1 : 0;
     }
-    add_meeting({}, done);
+    if (done != 0) {
+      add_step({}, done);
+    }
   }
 
-  void add_meeting(const std::array<u32, executor::kMaxLanes>& needs, u32 done) {
-    if (done != 0 || std::ranges::max(needs) != 0) {
-      executor::Meeting meeting{.needs = {}, .done = done};
-      std::ranges::copy(needs, meeting.needs);
-      Packet& packet = packets.emplace_back();
-      packet.op = abi::Op::meet;
-      std::memcpy(packet.payload, &meeting, sizeof meeting);
+  void add_step(const detail::LaneStep& step, u32 done) {
+    const std::size_t at = packets.size();
+    packets.emplace_back();
+    executor::LaneStep head{.needs = {}, .done = done, .packets = 0, .items = {}};
+    std::ranges::copy(step.needs, head.needs);
+    executor::LaneStep::Item* item = head.items;
+    for (const u32 node : step.nodes) {
+      for (u8 block = 0; block < blocks_[node]; ++block) {
+        *item++ = {static_cast<u8>(packets.size() - at), block};
+      }
+      add_node(node, 0, 0);
     }
+    head.packets = packets.size() - at;
+    std::memcpy(static_cast<void*>(&packets[at]), &head, sizeof head);
   }
 
   /// `flags` are the first one's.
@@ -127,16 +141,20 @@ class Schedule::Layout {
     }
     u32 first_worker = 0;
     for (const u32 node : nodes) {
-      const Call call = calls_[node]->call();
-      const std::size_t at = schedule_.places_[node] = packets.size();
-      describe(packets.emplace_back(), call, std::exchange(flags, 0));
-      packets[at].first_worker = first_worker;
+      add_node(node, std::exchange(flags, 0), first_worker);
       first_worker = (first_worker + static_cast<u32>(blocks_[node])) % schedule_.shape_.workers;
-      const u32 slots = packets[at].argument_slots;
-      packets.resize(at + 1 + slots);
-      std::ranges::copy(call.arguments,
-                        reinterpret_cast<std::byte*>(&packets[at + (slots != 0 ? 1 : 0)]));
     }
+  }
+
+  void add_node(u32 node, u8 flags, u32 first_worker) {
+    const Call call = calls_[node]->call();
+    const std::size_t at = schedule_.places_[node] = packets.size();
+    describe(packets.emplace_back(), call, flags);
+    packets[at].first_worker = first_worker;
+    const u32 slots = packets[at].argument_slots;
+    packets.resize(at + 1 + slots);
+    std::ranges::copy(call.arguments,
+                      reinterpret_cast<std::byte*>(&packets[at + (slots != 0 ? 1 : 0)]));
   }
 
   Schedule& schedule_;
@@ -183,8 +201,7 @@ void Schedule::launch(const detail::SegmentRun& run, Stream& stream, CUstream ha
   arguments.setup.number = runs_ + 1;
   arguments.setup.completed = stream.word_for_device();
   arguments.packets = memory_.as<Packet>() + kStatePackets;
-  std::ranges::copy(ends_, arguments.ends);
-  arguments.levels = levels_;
+  arguments.lanes = lanes_;
   arguments.rounds = run.rounds;
   arguments.value = value;
   arguments.outcome = outcome_.as<executor::ScheduleOutcome>();

@@ -41,9 +41,7 @@ class Schedule {
   Context& context_;
   RunShape shape_;
   std::vector<u32> places_;  // By node: where its packet is.
-  // As in ScheduleRun.
-  std::array<u32, executor::kMaxLanes> ends_{};
-  u32 levels_ = 0;
+  executor::LaneLayout lanes_{};
   u64 runs_ = 0;
   detail::Block memory_;  // A RunState's counters, and then the packets.
   detail::Block outcome_;

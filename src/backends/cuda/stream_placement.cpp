@@ -10,7 +10,7 @@ using namespace executor;
 using Ending = Placement::Ending;
 
 // A few resident tasks in a row are timed now and then, in case their kernel's time has changed.
-constexpr u32 kSamplePeriod = 256;
+constexpr u32 kSamplePeriod = 1024;
 constexpr u32 kSampleTasks = 4;
 
 Reason Stream::submit(const Call& call, const Manner& manner) {

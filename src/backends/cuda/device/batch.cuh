@@ -17,18 +17,31 @@ __device__ __forceinline__ Entry entry_of(const Packet& packet) {
   return ringlane_entries[packet.entry];
 }
 
-/// A thread's part in every task of a group. A *plain* group is the commonest: flat, of whole
+/// The warps of a worker that run one block at a time, as one of their threads sees them.
+struct VirtualBlock {
+  __device__ __forceinline__ static VirtualBlock in(const Group& group, u32 arena) {
+    const u32 own = threadIdx.x / kWarpThreads * group.reciprocal >> Group::kReciprocalBits;
+    return {own, threadIdx.x - own * group.block_threads, group.block_threads,
+            arena + own * group.arena_units * kArenaAlignment};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ u32 first_item(const Group& group, u32 workers) const {
+    return threadIdx.x < group.busy_threads ? group.turn + number * workers : group.items;
+  }
+
+  u32 number;
+  u32 thread;
+  u32 threads;
+  u32 arena;
+};
+
+/// A thread's part in every task of one shape. A *plain* shape is the commonest: flat, of whole
 /// warps, with small arguments, and with no shared memory to hand on from one block to the next.
 template <bool kPlain>
 class ThreadContext {
  public:
-  __device__ __forceinline__ ThreadContext(const Group& group, const Packet& packet, u32 workers,
-                                           u32 arena) {
-    const u32 own = threadIdx.x / kWarpThreads * group.reciprocal >> Group::kReciprocalBits;
-    barrier_ = {1 + own, group.block_threads};
-    arena_ = arena + own * group.arena_units * kArenaAlignment;
-    first_item = threadIdx.x < group.busy_threads ? group.turn + own * workers : group.items;
-    place_ = threadIdx.x - own * group.block_threads;
+  __device__ __forceinline__ ThreadContext(const VirtualBlock& own, const Packet& packet)
+      : place_(own.thread), barrier_{1 + own.number, own.threads}, arena_(own.arena) {
     if constexpr (!kPlain) {
       const u32 thread = place_;
       if ((packet.flags & abi::kFlat) == 0) {
@@ -67,8 +80,6 @@ class ThreadContext {
     }
   }
 
-  u32 first_item;
-
  private:
   static constexpr u32 kIdleLane = 1U << 31U;
   static constexpr u32 kNotCalled = ~0U;
@@ -100,11 +111,13 @@ __device__ __forceinline__ void run_sequence(WorkerMemory& memory, u32 at, u32 a
   }
   const Packet* packet = &memory.staged[at];
   const Packet* const last = packet + group.tasks - 1;
-  const ThreadContext<kPlain> thread(group, *packet, workers.size(), arena);
+  const VirtualBlock own = VirtualBlock::in(group, arena);
+  const ThreadContext<kPlain> thread(own, *packet);
+  const u32 first_block = own.first_item(group, workers.size());
   const u32 blocks = group.blocks;
   const u32 stride = group.stride;
   for (Entry entry = entry_of(*packet);;) {
-    for (u32 block = thread.first_item; block < blocks; block += stride) {
+    for (u32 block = first_block; block < blocks; block += stride) {
       thread.run(entry, *packet, block, block + stride < blocks);
     }
     if (packet == last) {
@@ -128,11 +141,15 @@ template <bool kPlain>
 __device__ __forceinline__ void run_side_by_side(WorkerMemory& memory, u32 at, u32 arena,
                                                  u32 workers) {
   const Group& group = memory.groups[at];
-  const ThreadContext<kPlain> thread(group, memory.staged[at], workers, arena);
+  if (threadIdx.x >= group.busy_threads) {
+    return;
+  }
+  const VirtualBlock own = VirtualBlock::in(group, arena);
+  const ThreadContext<kPlain> thread(own, memory.staged[at]);
   const u32 blocks = group.blocks;
   const u32 items = group.items;
   const u32 stride = group.stride;
-  for (u32 item = thread.first_item; item < items; item += stride) {
+  for (u32 item = own.first_item(group, workers); item < items; item += stride) {
     const u32 task = item < blocks ? 0 : blocks == 1 ? item : item / blocks;
     const Packet& packet = memory.staged[at + task];
     thread.run(entry_of(packet), packet, item - task * blocks, item + stride < items);
@@ -169,19 +186,17 @@ struct BatchResult {
   u32 flags = 0;  ///< Of all of them.
 };
 
-/// Runs the first `count` staged packets, up to one that is an end, asks for a report first, or
-/// lacks some of its arguments. Other warps may still be running them when it returns.
+/// Runs the first `count` packets, which are staged and planned, up to one that is an end, asks for
+/// a report first, or lacks some of its arguments. Other warps may still be running them when it
+/// returns.
 template <class Workers>
-__device__ __forceinline__ BatchResult run_batch(Workers& workers, u32 count, u32 arena_bytes,
-                                                 bool follows_barrier) {
-  plan_groups(workers, count, arena_bytes, follows_barrier);
+__device__ __forceinline__ BatchResult run_batch(Workers& workers, u32 count) {
   WorkerMemory& memory = *shared_pointer<WorkerMemory>(kept_in_register(shared_address(&worker)));
   const u32 arena = kept_in_register(arena_address());
   const Barrier all = Barrier::of_worker();
 
   BatchResult result;
-  enum class Last : u8 { busy, can_overlap, met } last = Last::busy;
-  while (result.taken < count) {
+  for (bool can_overlap = false; result.taken < count;) {
     const u32 at = result.taken;
     const Group& group = memory.groups[at];
     using enum Group::Start;
@@ -192,12 +207,11 @@ __device__ __forceinline__ BatchResult run_batch(Workers& workers, u32 count, u3
       if (group.start == after_all) {
         workers.arrive(all);
         workers.wait(all);
-      } else if (last != Last::met &&
-                 !(group.start == beside_last && group.can_overlap && last == Last::can_overlap)) {
+      } else if (!(group.start == beside_last && group.can_overlap && can_overlap)) {
         all.sync();
       }
     }
-    last = group.can_overlap ? Last::can_overlap : Last::busy;
+    can_overlap = group.can_overlap;
     result.flags |= group.flags;
     if ((result.flags & abi::kTimed) != 0) {
       note_start(memory, at);
@@ -206,9 +220,6 @@ __device__ __forceinline__ BatchResult run_batch(Workers& workers, u32 count, u3
     using enum Group::Kind;
     if (group.kind == plain_side_by_side) {
       run_side_by_side<true>(memory, at, arena, workers.size());
-    } else if (Workers::kSpareWarps != 0 && group.kind == meeting) {
-      workers.meet(*reinterpret_cast<const Meeting*>(memory.staged[at].payload));
-      last = Last::met;
     } else if (group.kind == plain_sequence) {
       run_sequence<true, false>(memory, at, arena, workers);
     } else if (group.kind == timed_sequence) {

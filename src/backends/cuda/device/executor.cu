@@ -1,6 +1,7 @@
 // The resident executor. Its three kernels differ only in where their packets come from.
 #include "backends/cuda/device/batch.cuh"
 #include "backends/cuda/device/fetch.cuh"
+#include "backends/cuda/device/lane.cuh"
 
 namespace ringlane::executor {
 namespace {
@@ -101,10 +102,11 @@ class RingReader {
   }
 
   __device__ __forceinline__ void report() const {
+    const u64 value = state().position + run_.value_offset;
     if ((state().unreported_flags & (abi::kRelease | abi::kTimed)) != 0) {
       abi::fence_before<Order::release_system>();
     }
-    abi::store<Order::relaxed>(run_.setup.completed, state().position + run_.value_offset);
+    abi::store<Order::relaxed>(run_.setup.completed, value);
     state().unreported = state().unreported_flags = 0;
     state().reported_cycles = clock64();
     state().reported_ns = abi::now_ns();
@@ -162,7 +164,8 @@ class RingReader {
     // just misses it, and costs a whole round trip. So the delay grows after such a miss, and
     // shrinks slowly otherwise.
     constexpr u32 kLongestCycles = 2'400;
-    constexpr u32 kGrowthCycles = 256;
+    constexpr u32 kGrowthCycles = 64;
+    constexpr u32 kShrinkCycles = 4;
     // The slow clock is read only this often, as that delays a poll.
     constexpr u32 kMissesPerReading = 8;
     const u32 delay = state().delay_cycles;
@@ -174,7 +177,7 @@ class RingReader {
     for (u32 misses = 0;; ++misses) {
       if (const u32 count = fetch_few(range); count != 0) {
         if (misses < 2 && lane() == 0) {
-          state().delay_cycles = misses == 0              ? max(delay, 1U) - 1
+          state().delay_cycles = misses == 0 ? max(delay, kShrinkCycles) - kShrinkCycles
                                  : delay < kLongestCycles ? delay + kGrowthCycles
                                                           : 0;
         }
@@ -202,6 +205,7 @@ __device__ __forceinline__ void serve(const RingRun& run, Workers workers,
                                       RunState::Counters& counters) {
   RunState& state = *run.setup.state;
   const bool is_first = workers.rank() == 0;
+  const Planner planner;
   RingReader reader(run, is_first);
   for (u32 number = 1, ahead = 0;; ++number) {
     u32 count = 0;
@@ -216,7 +220,8 @@ __device__ __forceinline__ void serve(const RingRun& run, Workers workers,
     if (count == 0) {
       break;
     }
-    const BatchResult batch = run_batch(workers, count, run.setup.arena_bytes, true);
+    planner.plan(workers, count, run.setup.arena_bytes);
+    const BatchResult batch = run_batch(workers, count);
     workers.arrive(Barrier::of_worker());
     // The packet that the batch stopped at, or else its last.
     const Packet& next = worker.staged[min(batch.taken, count - 1)];
@@ -260,17 +265,20 @@ __device__ __forceinline__ bool should_stop(const ScheduleRun& run, Workers& wor
   return __syncthreads_or(threadIdx.x == 0 && abi::load<Order::relaxed>(&counters.stops) != 0);
 }
 
-/// Runs packets in device memory. If they are one batch, it stays staged from round to round.
-template <class Workers>
-__device__ __forceinline__ void run_round(const ScheduleRun& run, Workers& workers, u32 first,
-                                          u32 end, bool is_first_round) {
-  for (u32 next = first; next < end;) {
-    const u32 count = min(end - next, kMaxBatch);
-    if (is_first_round || end - first > kMaxBatch) {
+/// Stages packets from device memory, a batch at a time. If they are one batch, it stays staged
+/// from round to round. `take` is given a batch's size and whether it is new, and says how much it
+/// ran.
+template <class Take>
+__device__ __forceinline__ void run_round(const Packet* packets, u32 total, bool is_first_round,
+                                          Take take) {
+  const bool stages = is_first_round || total > kMaxBatch;
+  for (u32 next = 0; next < total;) {
+    const u32 count = min(total - next, kMaxBatch);
+    if (stages) {
       sync_worker();
-      copy_in(run.packets + next, count);
+      copy_in(packets + next, count);
     }
-    next += run_batch(workers, count, run.setup.arena_bytes, next == first).taken;
+    next += take(count, stages);
   }
 }
 
@@ -284,12 +292,21 @@ __device__ __forceinline__ void replay(const ScheduleRun& run, Workers workers,
   u64 rounds = 0;
   bool stops = false;
   do {
-    if (Workers::kWidth == Width::cluster && run.levels != 0) {
-      Lane lane(counters, rounds * run.levels);
-      run_round(run, lane, blockIdx.x == 0 ? 0 : run.ends[blockIdx.x - 1], run.ends[blockIdx.x],
-                rounds == 0);
+    if (const LaneLayout& lanes = run.lanes;
+        Workers::kWidth == Width::cluster && lanes.levels != 0) {
+      const Lane lane(lanes, counters, rounds);
+      const u32 first = blockIdx.x == 0 ? 0 : lanes.ends[blockIdx.x - 1];
+      run_round(run.packets + first, lanes.ends[blockIdx.x] - first, rounds == 0,
+                [&](u32 count, bool /*is_new*/) { return lane.run(count); });
     } else {
-      run_round(run, workers, 0, run.ends[0], rounds == 0);
+      bool follows_barrier = true;
+      run_round(run.packets, lanes.ends[0], rounds == 0, [&](u32 count, bool is_new) {
+        if (is_new) {
+          plan_groups(workers, count, run.setup.arena_bytes, follows_barrier);
+        }
+        follows_barrier = false;
+        return run_batch(workers, count).taken;
+      });
     }
     workers.arrive(Barrier::of_worker());
     workers.wait(Barrier::of_worker());
@@ -348,7 +365,8 @@ extern "C" __global__ void ringlane_run_children(const __grid_constant__ ChildRu
     if (count == 0) {
       return;
     }
-    run_batch(workers, count, run.arena_bytes, true);
+    plan_groups(workers, count, run.arena_bytes, true);
+    run_batch(workers, count);
     sync_worker();
     if (threadIdx.x == 0) {
       // Pairs with the acquire in QueueRef::submit, and with that in take_children().

@@ -65,10 +65,26 @@ struct RingRun {
   u32 rereads;  // DeviceOptions::reread_packets.
 };
 
-/// The payload of an Op::meet, which stands between two levels of a schedule's lane.
-struct Meeting {
+/// Stands in the place of a packet, before a lane's packets of one level.
+struct LaneStep {
+  struct Item {
+    u8 packet;  // Counted from this step, or 0 if the virtual block has nothing to do.
+    u8 block;
+  };
+
   u32 needs[kMaxLanes];  // It waits until each other lane has finished so many levels.
   u32 done;              // If not 0, other lanes wait to hear that this one has finished so many.
+  u32 packets;           // To the next step.
+  Item items[kMaxVirtualBlocks + 1];  // The last is for the warps that are left over.
+};
+static_assert(sizeof(LaneStep) <= sizeof(abi::Packet));
+
+/// How a schedule's packets are dealt out. Each lane runs those from the last one's end to its own.
+struct LaneLayout {
+  u32 levels;  // With 0 there are no lanes, and all workers run the packets up to ends[0].
+  u32 ends[kMaxLanes];
+  u32 block_threads;  // What each virtual block has,
+  u32 block_bytes;    // and its part of the arena.
 };
 
 /// Written by a schedule's run as it ends, in pinned host memory.
@@ -82,10 +98,7 @@ struct ScheduleOutcome {
 struct ScheduleRun {
   RunSetup setup;
   const abi::Packet* packets;
-  // With no `levels`, all workers run the packets up to ends[0]. Otherwise each is a lane, and runs
-  // those from the last one's end to its own.
-  u32 ends[kMaxLanes];
-  u32 levels;
+  LaneLayout lanes;
   u64 rounds;
   const abi::SignalPort* signal;  // If not null, the rounds end once it compares as `until` says.
   u64 until_value;

@@ -46,7 +46,7 @@ __device__ __forceinline__ Group::Start start_of(u32 at, u32 count, bool follows
       (at != 0 && header.has(abi::kReportFirst))) {
     return Group::Start::next_batch;
   }
-  if ((at == 0 && follows_barrier) || header.op() == Op::meet) {
+  if (at == 0 && follows_barrier) {
     return Group::Start::at_once;
   }
   if (header.has(abi::kBarrier)) {
@@ -79,7 +79,7 @@ __device__ __forceinline__ Group plan_group(const Workers& workers, u32 at, u32 
   // Blocks go to different workers first, and then to one worker's virtual blocks.
   u32 virtual_blocks = 1;
   if (group.items > workers.size()) {
-    const u32 all_warps = blockDim.x / kWarpThreads - Workers::kSpareWarps;
+    const u32 all_warps = blockDim.x / kWarpThreads;
     virtual_blocks = min(all_warps * group.reciprocal >> Group::kReciprocalBits, kMaxVirtualBlocks);
     if (bytes != 0) {
       virtual_blocks = min(virtual_blocks, small_quotient(arena_bytes, bytes));
@@ -95,12 +95,11 @@ __device__ __forceinline__ Group plan_group(const Workers& workers, u32 at, u32 
   const bool is_plain = header.has(abi::kFlat) && header.threads() == group.block_threads &&
                         header.argument_slots() == 0 && (bytes == 0 || group.items <= group.stride);
   using enum Group::Kind;
-  group.kind = header.op() == Op::meet              ? meeting
-               : header.op() == Op::indirect_kernel ? indirect
-               : !is_plain                          ? (is_sequence ? sequence : side_by_side)
-               : !is_sequence                       ? plain_side_by_side
-               : header.has(abi::kTimed)            ? timed_sequence
-                                                    : plain_sequence;
+  group.kind = header.op() == Op::indirect_kernel ? indirect
+               : !is_plain                        ? (is_sequence ? sequence : side_by_side)
+               : !is_sequence                     ? plain_side_by_side
+               : header.has(abi::kTimed)          ? timed_sequence
+                                                  : plain_sequence;
   group.can_overlap = !is_sequence && bytes == 0 && header.op() == Op::kernel;
   return group;
 }
@@ -120,5 +119,28 @@ __device__ __forceinline__ void plan_groups(const Workers& workers, u32 count, u
   }
   sync_worker();
 }
+
+/// A host that waits for each task sends one packet at a time, and often in the last one's shape.
+/// Then the last plan holds, which saves a twentieth of the round trip.
+class Planner {
+ public:
+  __device__ __forceinline__ Planner() { planned().op = {}; }
+
+  template <class Workers>
+  __device__ __forceinline__ static void plan(const Workers& workers, u32 count, u32 arena_bytes) {
+    if (count == 1 && Header(0).has_shape_of(Header(kMaxBatch), 0)) {
+      return;
+    }
+    plan_groups(workers, count, arena_bytes, true);
+    if (threadIdx.x == blockDim.x - 1) {
+      planned() = worker.staged[0];
+      planned().op = count == 1 ? planned().op : Op{};
+    }
+    __syncwarp();
+  }
+
+ private:
+  __device__ __forceinline__ static Packet& planned() { return worker.staged[kMaxBatch]; }
+};
 
 }  // namespace ringlane::executor

@@ -31,7 +31,6 @@ struct alignas(16) Group {
     side_by_side,
     sequence,
     indirect,
-    meeting,
   };
   static constexpr u32 kReciprocalBits = 10;
 
@@ -53,8 +52,8 @@ struct alignas(16) Group {
 };
 
 struct WorkerMemory {
-  Packet staged[kMaxBatch];
-  Group groups[kMaxBatch];  // By their first packet.
+  Packet staged[kMaxBatch + 1];  // The last is the one that `groups` was made for, if it was alone.
+  Group groups[kMaxBatch];       // By their first packet.
   /// When the timed packets started, and so when those before them ended.
   u64 started_cycles[kMaxBatch + 1];
   u32 count;  // How many packets a fetch has found whole.

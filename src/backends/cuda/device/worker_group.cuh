@@ -8,14 +8,7 @@
 
 namespace ringlane::executor {
 
-/// What workers that all go through the same packets have in common.
-struct Abreast {
-  static constexpr u32 kSpareWarps = 0;  ///< That run no kernel.
-
-  __device__ __forceinline__ static void meet(const Meeting& /*meeting*/) {}
-};
-
-class OneWorker : public Abreast {
+class OneWorker {
  public:
   static constexpr Width kWidth = Width::block;
 
@@ -30,7 +23,7 @@ class OneWorker : public Abreast {
 
 #if __CUDA_ARCH__ >= 900
 /// The hardware's barrier takes every thread of the cluster.
-class ClusterWorkers : public Abreast {
+class ClusterWorkers {
  public:
   static constexpr Width kWidth = Width::cluster;
 
@@ -46,47 +39,9 @@ class ClusterWorkers : public Abreast {
 };
 #endif
 
-/// A worker of a cluster that has packets of its own. At a meeting, one spare warp tells the other
-/// lanes how far this one is, and another has looked how far they are, while the rest worked.
-class Lane : public OneWorker {
- public:
-  static constexpr u32 kSpareWarps = kLaneSpareWarps;
-
-  /// `base` is how many levels the earlier rounds had.
-  __device__ __forceinline__ Lane(RunState::Counters& counters, u32 base)
-      : counters_(counters), base_(base) {}
-
-  __device__ __forceinline__ void meet(const Meeting& meeting) const {
-    const bool looks = threadIdx.x >= blockDim.x - kMaxLanes;
-    const bool has_met = __syncthreads_and(!looks || is_reached(meeting));
-    if (threadIdx.x == blockDim.x - kSpareWarps * kWarpThreads && meeting.done != 0) {
-      abi::store<Order::release>(progress_of(blockIdx.x), base_ + meeting.done);
-    }
-    if (!has_met) {
-      while (looks && !is_reached(meeting)) {
-      }
-      sync_worker();
-    }
-  }
-
- private:
-  __device__ __forceinline__ u32* progress_of(u32 rank) const {
-    return &counters_.head[2 * rank][3];
-  }
-
-  __device__ __forceinline__ bool is_reached(const Meeting& meeting) const {
-    const u32 other = threadIdx.x % kMaxLanes;
-    const u32 need = meeting.needs[other];
-    return need == 0 || load_at_gpu_scope(progress_of(other)) >= base_ + need;
-  }
-
-  RunState::Counters& counters_;
-  u32 base_;
-};
-
 /// Nothing makes a grid's blocks run together, and other code may hold some multiprocessors for as
 /// long as it likes. So the workers are those that start within kRollCallNs of the first.
-class GridWorkers : public Abreast {
+class GridWorkers {
  public:
   static constexpr Width kWidth = Width::grid;
 
