@@ -130,7 +130,7 @@ Task Handle::factor(const Queue& queue, const View& a, const Factor& result, con
   } else {
     engine_->factor(steps, as_lower(a, result.triangle), lower, status, how);
   }
-  return steps.submit(options);
+  return steps.submit(options, {&a.buffer, &lower.buffer, &status.info, &status.failed});
 }
 
 Task Handle::solve(const Queue& queue, const Factor& factor, System system, const View& b,
@@ -145,7 +145,7 @@ Task Handle::solve(const Queue& queue, const Factor& factor, System system, cons
   if (!is_empty(b)) {
     engine_->solve(steps, lower, system, b, solution);
   }
-  return steps.submit(options);
+  return steps.submit(options, {&lower.buffer, &b.buffer, &x.buffer});
 }
 
 Task Handle::inverse(const Queue& queue, const Factor& factor, const Matrix& result,
@@ -162,21 +162,21 @@ Task Handle::inverse(const Queue& queue, const Factor& factor, const Matrix& res
     // It is symmetric, so either order holds the same.
     engine_->invert(steps, lower, target.order == Order::row_major ? target : transposed(target));
   }
-  return steps.submit(options);
+  return steps.submit(options, {&lower.buffer, &result.buffer});
 }
 
 Task Handle::update(const Queue& queue, const Factor& factor, const View& v, const Status& status,
                     const TaskOptions& options) const {
   Sequence steps(device(), queue, *workspaces_);
   add_modification(*engine_, steps, factor, v, status, false);
-  return steps.submit(options);
+  return steps.submit(options, {&factor.matrix.buffer, &v.buffer, &status.info, &status.failed});
 }
 
 Task Handle::downdate(const Queue& queue, const Factor& factor, const View& v, const Status& status,
                       const TaskOptions& options) const {
   Sequence steps(device(), queue, *workspaces_);
   add_modification(*engine_, steps, factor, v, status, true);
-  return steps.submit(options);
+  return steps.submit(options, {&factor.matrix.buffer, &v.buffer, &status.info, &status.failed});
 }
 
 Task Handle::log_determinant(const Queue& queue, const Factor& factor, const Buffer& info,
@@ -192,7 +192,7 @@ Task Handle::log_determinant(const Queue& queue, const Factor& factor, const Buf
   } else if (lower.batch > 0) {
     steps.clear(result.view(0, lower.batch * sizeof(double)));
   }
-  return steps.submit(options);
+  return steps.submit(options, {&lower.buffer, &info, &result});
 }
 
 Task Handle::copy(const Queue& queue, const Matrix& to, const View& from,
@@ -209,7 +209,7 @@ Task Handle::copy(const Queue& queue, const Matrix& to, const View& from,
                           .from = as_lower(from, triangle),
                           .part = only ? abi::Part::lower : abi::Part::whole});
   }
-  return steps.submit(options);
+  return steps.submit(options, {&to.buffer, &from.buffer});
 }
 
 }  // namespace ringlane::linalg

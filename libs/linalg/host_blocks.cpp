@@ -6,6 +6,7 @@
 #include "linalg/block_engine.hpp"
 #include "linalg/host_steps.hpp"
 #include "linalg/layout.hpp"
+#include "linalg/sequence.hpp"
 
 namespace ringlane::linalg::detail {
 namespace {
@@ -88,6 +89,10 @@ void submit_strips(const Device& device, const Queue& queue, std::int64_t extent
   constexpr std::int64_t kMultiple = 128;
   const std::int64_t strips = device.workers() == 1 ? 1 : 4 * device.workers();
   const std::int64_t size = divide_up(extent, strips * kMultiple) * kMultiple;
+  TaskOptions options;
+  for (const Buffer& buffer : used) {
+    declare_use(options, buffer);
+  }
   const auto shared =
       std::make_shared<std::pair<decltype(work), decltype(used)>>(std::move(work), std::move(used));
   Graph graph = device.make_graph();
@@ -98,7 +103,7 @@ void submit_strips(const Device& device, const Queue& queue, std::int64_t extent
       shared->first(strip);
     });
   }
-  queue.submit(graph);
+  queue.submit(graph, options);
 }
 
 template <class T>

@@ -20,10 +20,16 @@ bool is_plain(const TaskOptions& options) {
 
 }  // namespace
 
+void declare_use(TaskOptions& options, const Buffer& buffer) {
+  options.reads.push_back(buffer.view(0, 0));  // An empty view conflicts with no other access.
+}
+
 Workspace Workspaces::take(const Queue& queue) {
   if (queue.recording()) {
     return {};  // The graph may run at any time, on any queue.
   }
+  // The address tells queues apart. A later queue may get it too, but only after this one's state
+  // has been freed, which waits for all its tasks.
   const QueueOptions* const identity = &queue.options();
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(kept_, [&](const Workspace& kept) {
@@ -48,6 +54,7 @@ void Workspaces::give_back(Workspace workspace) {
 }
 
 void Sequence::run(Graph graph) {
+  has_graph_ = true;
   steps_.emplace_back([held = std::make_shared<Graph>(std::move(graph))](
                           const Queue& queue, const TaskOptions* options) {
     return queue.submit(*held, options == nullptr ? TaskOptions{} : *options);
@@ -81,7 +88,12 @@ const Buffer& Sequence::scratch(std::size_t size_bytes) {
   return scratch;
 }
 
-Task Sequence::submit(const TaskOptions& options) {
+Task Sequence::submit(const TaskOptions& options, std::initializer_list<const Buffer*> operands) {
+  if (options.only_if) {
+    throw Error(ErrorCode::invalid_argument,
+                "linalg: a call is several tasks, so it cannot have TaskOptions::only_if; test the "
+                "word on the host");
+  }
   if (steps_.empty()) {
     return queue_.barrier(options);
   }
@@ -93,6 +105,10 @@ Task Sequence::submit(const TaskOptions& options) {
     TaskOptions own = is_first || is_last ? options : TaskOptions{.label = options.label};
     if (!is_last) {
       own.updates.clear();
+    } else if (has_graph_) {
+      for (const Buffer* operand : operands) {
+        declare_use(own, *operand);
+      }
     }
     if (!is_first) {
       own.waits.clear();

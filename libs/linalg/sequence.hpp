@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -9,6 +10,10 @@
 #include <vector>
 
 namespace ringlane::linalg::detail {
+
+/// Makes Buffer::download and the like follow a task whose host functions use `buffer`. It adds no
+/// order among tasks.
+void declare_use(TaskOptions& options, const Buffer& buffer);
 
 struct Workspace {
   Buffer counters;  ///< Of device/tickets.cuh.
@@ -53,7 +58,8 @@ class Sequence {
   const Buffer& scratch(std::size_t size_bytes);
 
   /// Call it once. The first step gets the waits of `options`, and the last its updates.
-  Task submit(const TaskOptions& options = {});
+  /// `operands` are the caller's buffers that the steps read or write.
+  Task submit(const TaskOptions& options = {}, std::initializer_list<const Buffer*> operands = {});
 
  private:
   Workspace& workspace();
@@ -62,6 +68,7 @@ class Sequence {
   const Queue& queue_;
   Workspaces& workspaces_;
   std::optional<Workspace> workspace_;
+  bool has_graph_ = false;  // Only a graph can hold host functions.
   std::vector<std::function<Task(const Queue&, const TaskOptions*)>> steps_;
 };
 

@@ -161,6 +161,11 @@ void QueueState::enter(const OperationPtr& operation, Wakeups& wakeups) {
   for (const SignalUpdate& update : submission.updates) {
     update.signal->add_use(self);
   }
+  for (const BufferAccess& access : submission.accesses) {
+    if (access.region.buffer) {
+      access.region.buffer->add_use(self);
+    }
+  }
   if (!submission.accesses.empty()) {
     add_dataflow_dependencies(*operation);
   }

@@ -1,5 +1,6 @@
 #include <ringlane/linalg.hpp>
 #include <ringlane/linalg/check.hpp>
+#include <thread>
 
 #include "fixture.hpp"
 #include "lapack.hpp"
@@ -305,13 +306,26 @@ TEST_P(CholeskyTest, WaitsForOthersAndOutlivesItsOwner) {
       cholesky.solve(second, x.matrix(), {.after = {factored}, .updates = {done.adding(1)}});
     }
     EXPECT_TRUE(stays_blocked(factored));
-    stored.upload({easy(n)});
+    // An upload would wait for the factorisation, but another queue's copy does not.
+    const Stored input(device, {easy(n)}, {});
+    queue.copy(stored.matrix().buffer, input.matrix().buffer).wait(kPatience);
     gate.set(1);
     done.wait(Comparison::at_least, 1, kPatience);
     expect_solution(easy(n), x.download()[0], sides(n, 1), Scalar::float64);
     second.wait(kPatience);
     EXPECT_EQ(done.value(), 1U);
   }
+}
+
+TEST_P(CholeskyTest, ADownloadFollowsTheCallsThatWereGivenItsBuffer) {
+  const int n = 40;
+  const Stored stored(device, {easy(n)}, {});
+  const Stored x(device, {sides(n, 1)}, {}, true);
+  const Cholesky cholesky(device, stored.matrix());
+  queue.host([] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); });
+  cholesky.factor(queue);
+  cholesky.solve(queue, x.matrix());
+  expect_solution(easy(n), x.download()[0], sides(n, 1), Scalar::float64);
 }
 
 TEST_P(CholeskyTest, FailsWithWhatItWaitsFor) {
@@ -409,6 +423,7 @@ TEST_P(CholeskyTest, RefusesWhatDoesNotFit) {
   EXPECT_REFUSED(cholesky.solve(queue, WITH(m.batch = 2)), "batch of 2");
   EXPECT_REFUSED(cholesky.solve(queue, WITH(m.scalar = Scalar::float32)), "same scalar");
   EXPECT_REFUSED(cholesky.log_determinant(queue, buffer.view(0, 4)), "8 bytes");
+  EXPECT_REFUSED(cholesky.factor(queue, {.only_if = Predicate{buffer}}), "only_if");
   const Cholesky none(device, WITH(m.batch = 0));
   none.factor(queue).wait(kPatience);
   EXPECT_EQ(none.info().size_bytes(), 0U);
