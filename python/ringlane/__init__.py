@@ -10,6 +10,7 @@
 """
 
 from . import _core, _nvrtc, linalg, stream
+from ._arguments import Indirect
 from ._buffer import Buffer
 from ._core import Condition, Local, Task, Update
 from ._device import Device, absent_backends, devices
@@ -38,7 +39,7 @@ from ._info import (
 from ._program import CompileOptions, Kernel, Program, compile
 from ._queue import Queue
 from ._signal import Signal
-from ._tasks import LaunchOptions, TaskOptions, TaskTimes
+from ._tasks import LaunchOptions, Predicate, TaskOptions, TaskTimes
 from .linalg import cholesky
 
 __version__: str = _core.version()
@@ -58,6 +59,7 @@ __all__ = [
     "DeviceLost",
     "Error",
     "Graph",
+    "Indirect",
     "InvalidArgument",
     "Kernel",
     "KernelInfo",
@@ -67,6 +69,7 @@ __all__ = [
     "NotPositiveDefinite",
     "OutOfMemory",
     "Parameter",
+    "Predicate",
     "Program",
     "Queue",
     "Signal",

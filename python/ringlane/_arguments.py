@@ -3,19 +3,32 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from . import _arrays, _core
 from ._arrays import Array, Dtype
-from ._buffer import Buffer, element_code
+from ._buffer import Buffer, element_code, require_buffer
 from ._errors import InvalidArgument
 from ._info import Parameter
 
 Share = Callable[[Array], Buffer]
 
 _HANDLES = (_core.Signal, _core.Queue, _core.Kernel, _core.Local)
+# The kinds of dtype that can hold a parameter's value. The other kinds of parameter take any.
+_DTYPE_KINDS = {"floating": "f", "signed_integer": "iu", "unsigned_integer": "iu", "pointer": "iu"}
+
+
+@dataclass(frozen=True)
+class Indirect:
+    """An argument that is read from the first element of `buffer` as the task starts.
+
+    An earlier task can thus supply it. For up to four parameters, each of 4 or 8 bytes.
+    """
+
+    buffer: Buffer
 
 
 def convert(
@@ -42,6 +55,8 @@ def _convert(parameter: Parameter, given: Any, share: Share) -> object:
     if isinstance(given, Buffer):
         _check_elements(parameter, given.dtype, given.readonly)
         return given
+    if isinstance(given, Indirect):
+        return _indirect(parameter, require_buffer("an indirect argument", given.buffer))
     if given is None or isinstance(given, _HANDLES):
         return given
     if parameter.kind != "pointer":
@@ -63,6 +78,16 @@ def _convert(parameter: Parameter, given: Any, share: Share) -> object:
         )
     _check_elements(parameter, array.dtype, array.readonly)
     return share(array)
+
+
+def _indirect(parameter: Parameter, buffer: Buffer) -> _core.Indirect:
+    dtype = buffer.dtype
+    kinds = _DTYPE_KINDS.get(parameter.kind, dtype.kind)
+    if dtype.itemsize != parameter.nbytes or dtype.kind not in kinds:
+        raise InvalidArgument(
+            f"it cannot be read from a Buffer of {dtype}; use one of its own type"
+        )
+    return _core.Indirect(buffer)
 
 
 def _is_raw(parameter: Parameter, given: object) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,10 +12,11 @@ from ._arrays import Array, Dtype
 from ._errors import InvalidArgument, choice, natural
 from ._tasks import NO_OPTIONS
 
+if TYPE_CHECKING:
+    from ._device import Device
+
 Memory = Literal["device", "host"]
 Shape = int | Sequence[int]
-
-_NORMAL_PRIORITY = 1
 
 
 def element_code(dtype: Dtype) -> int:
@@ -38,7 +39,7 @@ class Buffer(_core.Buffer):
 
     It may be dropped at any time: its memory stays until the tasks that were given it have ended.
     NumPy, CuPy, PyTorch and others share it without a copy, after those tasks. `upload`, `fill`
-    and `copy_from` act at once, and are not ordered with any queue.
+    and `copy_from` wait for them too.
     """
 
     __slots__ = ("__weakref__", "_device", "_dtype", "_ignored", "_readonly", "_shape")
@@ -59,9 +60,8 @@ class Buffer(_core.Buffer):
         self._ignored: BaseException | None = None
 
     @property
-    def device(self) -> Any:
-        """Its Device."""
-        return self._device
+    def device(self) -> "Device":
+        return cast("Device", self._device)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,8 +128,9 @@ class Buffer(_core.Buffer):
 
         It raises their failure, if no wait has yet. With `wait=False`, a copy of what it holds now.
         """
-        if wait:
-            self._settle()
+        if not wait:
+            return self._snapshot()
+        self._settle()
         array = np.empty(self._shape, self._dtype)
         self._download(as_bytes(array))
         return array
@@ -231,8 +232,19 @@ class Buffer(_core.Buffer):
         if not self._is_on_host():
             raise BufferError(f"{self} is out of the host's reach; copy it with numpy()")
         self._settle()
+        return self._in_place()
+
+    def _in_place(self) -> NDArray[Any]:
         exporter = self._exporter((self.nbytes,), _arrays.TYPE_CODES["u"], 8, _arrays.CPU, 0)
         return np.asarray(exporter).view(self._dtype).reshape(self._shape)
+
+    def _snapshot(self) -> NDArray[Any]:
+        """A download follows the buffer's tasks, but another queue's copy does not."""
+        if self._is_on_host():
+            return self._in_place().copy()
+        staging = self._device.empty(self._shape, self._dtype, memory="host")
+        self._device._side_queue()._copy(NO_OPTIONS, staging, self).wait()
+        return staging.numpy()
 
     def _check_writable(self) -> None:
         if self._readonly:
@@ -329,11 +341,14 @@ class Allocator:
                 f"the array is on {array.place}, not on {here.id}; move it, or open that device"
             )
 
+    def _side_queue(self) -> _core.Queue:
+        """A new queue, which is ordered with nothing."""
+        return _core.Queue(self._core, name="arrays", capacity_tasks=64, non_blocking=True)
+
     def _await_stream(self, array: Array) -> None:
         if array.stream is not None:
             self._check_place(array)
-            queue = _core.Queue(self._core, "arrays", True, _NORMAL_PRIORITY, 64, False, False)
-            queue._after_stream(NO_OPTIONS, array.stream).wait()
+            self._side_queue()._after_stream(NO_OPTIONS, array.stream).wait()
 
     def _share(self, array: Array, may_pin: bool = False) -> Buffer:
         """Ordering it after `array.stream` is up to the caller."""

@@ -40,7 +40,7 @@ class Task:
         """Calls `function(task)` on another thread, once the task has ended."""
 
     def hold_stream(self, stream: Any) -> None:
-        """Makes later work in a CUDA stream wait for this task. Does not block."""
+        """Makes later work in a CUDA stream wait for this task, as an event does."""
 
     def times(self) -> TaskTimes:
         """Waits for the task, and gives its times. Its queue must take timestamps."""
@@ -60,6 +60,10 @@ class Local:
     """For a `__local` pointer of OpenCL C: bytes for each block."""
 
     def __init__(self, nbytes: int) -> None: ...
+
+@final
+class Indirect:
+    def __init__(self, buffer: Buffer, /) -> None: ...
 
 class Histogram:
     """Durations, each kept to within 1 part in 64."""
@@ -84,6 +88,7 @@ class Options:
         reads: list[Buffer],
         writes: list[Buffer],
     ) -> None: ...
+    def set_predicate(self, word: Buffer, comparison: int, value: int, /) -> None: ...
 
 class Launch:
     def set(self, name: str, value: object) -> bool: ...
@@ -156,12 +161,12 @@ class Queue:
         self,
         device: Device,
         name: str,
-        ordered: bool,
-        priority: int,
         capacity_tasks: int,
-        timestamps: bool,
-        keep_warm: bool,
-        /,
+        non_blocking: bool,
+        ordered: bool = True,
+        priority: int = 1,
+        timestamps: bool = False,
+        keep_warm: bool = False,
     ) -> None: ...
     def submit(self, kernel: Kernel, /, *arguments: Any, **options: Unpack[SubmitOptions]) -> Task:
         """Runs `kernel` on `arguments`, and returns its Task at once.

@@ -25,7 +25,7 @@ def absent_backends() -> list[str]:
 class Device(Allocator):
     """A GPU or the CPU, with its executor. Every call is thread-safe.
 
-    It closes when it and all that came from it are gone, which cancels tasks that have not started.
+    It closes when it and all that came from it are gone, once every task that can run has run.
     """
 
     @classmethod
@@ -39,11 +39,11 @@ class Device(Allocator):
         trace_capacity: int = 262_144,
     ) -> "Device":
         """Opens "cuda:0", "cpu", "opencl:1" or an index in devices(); else RINGLANE_DEVICE's, or
-        the best. Each call starts an executor of its own.
+        the best.
 
-        `workers` is the executor's size: by default, an eighth of a GPU or all of a CPU. A
-        `dedicated` one never pauses, so other libraries' CUDA calls that wait for the whole GPU
-        block until the device closes. `timestamps` turns them on for every queue.
+        `workers` is the most multiprocessors or threads that resident tasks may take; 0 means all.
+        On a `dedicated` device every queue is kept warm, and other libraries' CUDA calls that wait
+        for the whole GPU take tens of milliseconds. `timestamps` turns them on for every queue.
         """
         name = "" if id is None else str(id)
         capacity = natural("trace_capacity", trace_capacity)
@@ -53,7 +53,7 @@ class Device(Allocator):
 
     @property
     def workers(self) -> int:
-        """The executor's multiprocessors or threads."""
+        """The most multiprocessors or threads that resident tasks may take."""
         return self._core.workers()
 
     def __repr__(self) -> str:
@@ -82,15 +82,25 @@ class Device(Allocator):
         capacity_tasks: int = 4096,
         timestamps: bool = False,
         keep_warm: bool = False,
+        non_blocking: bool = False,
     ) -> Queue:
         """In an `ordered` queue, each task starts after the one before has ended.
 
         `timestamps` are for Task.times and write_trace. While a queue with `keep_warm` lives, the
-        executor does not park, so a task after a long pause starts as soon as any.
+        executor does not park, so a task after a long pause starts as soon as any. Where ringlane
+        sees the process's own CUDA calls, a queue orders with the default stream unless it is
+        `non_blocking`.
         """
-        rank = choice("priority", priority, "high", "normal", "low")
-        capacity = natural("capacity_tasks", capacity_tasks)
-        return Queue(self, name, ordered, rank, capacity, timestamps, keep_warm)
+        return Queue(
+            self,
+            name=name,
+            ordered=ordered,
+            priority=choice("priority", priority, "high", "normal", "low"),
+            capacity_tasks=natural("capacity_tasks", capacity_tasks),
+            timestamps=timestamps,
+            keep_warm=keep_warm,
+            non_blocking=non_blocking,
+        )
 
     def make_graph(self) -> Graph:
         """An empty Graph."""

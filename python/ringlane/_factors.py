@@ -68,7 +68,7 @@ def _choose_device(given: Any, array: Array, device: Device | None) -> Device:
     if device is not None:
         raise InvalidArgument(f"device cannot be {device!r}; pass what Device.open gives")
     if isinstance(given, Buffer) and given.device.capabilities.cuda_source:
-        return given.device  # type: ignore[no-any-return]
+        return given.device
     return default_device(array.place)
 
 

@@ -1,16 +1,19 @@
 """Queues. `submit` itself is in C++, which hands all but the usual calls to `_submit`."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _arrays, _core, _tensors
 from ._arrays import Array
-from ._buffer import Allocator, Buffer, require_buffer
+from ._buffer import Buffer, require_buffer
 from ._core import Condition, Task
 from ._errors import InvalidArgument, natural
 from ._graph import Graph
 from ._program import Kernel, require_kernel
 from ._tasks import NO_OPTIONS, TASK_KEYS, TaskOptions, launch_of, options_of, stream_handle
+
+if TYPE_CHECKING:
+    from ._device import Device
 
 _NO_LIMIT = (1 << 64) - 1
 
@@ -24,16 +27,15 @@ class Queue(_core.Queue):
 
     __slots__ = ("_device", "_gpu", "_recorded", "_tensors")
 
-    def __init__(self, device: Allocator, *options: Any) -> None:
-        super().__init__(device._core, *options)
+    def __init__(self, device: "Device", **options: Any) -> None:
+        super().__init__(device._core, **options)
         self._device = device
         self._recorded: list[tuple[Task, Kernel]] | None = None
         self._tensors: _tensors.TensorCache[Buffer] = _tensors.TensorCache()
         self._gpu = -1  # That of the tensors, or -1 for the host.
 
     @property
-    def device(self) -> Any:
-        """Its Device."""
+    def device(self) -> "Device":
         return self._device
 
     def run(

@@ -3,14 +3,23 @@
 import contextlib
 import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from . import _core
 from ._core import Condition, Task, Update
-from ._errors import InvalidArgument, natural
+from ._errors import InvalidArgument, choice, natural
 
 Extents = int | Sequence[int]
 Fence = Literal["none", "device", "system"]
+Comparison = Literal["at_least", "equal", "not_equal", "less"]
+
+
+class Predicate(NamedTuple):
+    """For `only_if`: a test of the first 8 bytes of `word`, as an unsigned number."""
+
+    word: _core.Buffer
+    comparison: Comparison = "not_equal"
+    value: int = 0
 
 
 class LaunchOptions(TypedDict, total=False):
@@ -30,7 +39,9 @@ class TaskOptions(TypedDict, total=False):
     """What a task waits for, besides its turn in an ordered queue, and what it does on success.
 
     `wait_timeout` is in seconds from submission; unmet `waits` then fail the task. A task follows
-    the earlier ones whose `reads` and `writes` conflict with its own.
+    the earlier ones whose `reads` and `writes` conflict with its own. A kernel's `only_if` is
+    tested as the task starts: if it does not hold, the task succeeds without running. A Buffer
+    there stands for Predicate(buffer), which holds unless the word is 0.
     """
 
     label: str
@@ -40,6 +51,7 @@ class TaskOptions(TypedDict, total=False):
     updates: Update | Iterable[Update]
     reads: _core.Buffer | Iterable[_core.Buffer]
     writes: _core.Buffer | Iterable[_core.Buffer]
+    only_if: Predicate | _core.Buffer | None
 
 
 class SubmitOptions(LaunchOptions, TaskOptions, total=False):
@@ -107,7 +119,7 @@ def options_of(options: Mapping[str, Any], also_after: Iterable[Task] = ()) -> _
     def all_of(name: str, kind: type) -> list[Any]:
         return listed(name, options[name], kind) if name in options else []
 
-    return _core.Options(
+    core = _core.Options(
         options.get("label", ""),
         [*all_of("after", Task), *also_after],
         all_of("waits", Condition),
@@ -116,6 +128,13 @@ def options_of(options: Mapping[str, Any], also_after: Iterable[Task] = ()) -> _
         all_of("reads", _core.Buffer),
         all_of("writes", _core.Buffer),
     )
+    if (test := options.get("only_if")) is not None:
+        word, comparison, value = test if isinstance(test, Predicate) else Predicate(test)
+        if not isinstance(word, _core.Buffer):
+            raise InvalidArgument(f"only_if tests a Buffer, not {type(word).__name__}")
+        position = choice("a comparison", comparison, *get_args(Comparison))
+        core.set_predicate(word, position, natural("a predicate's value", value))
+    return core
 
 
 def stream_handle(stream: Any) -> int:

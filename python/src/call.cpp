@@ -113,6 +113,9 @@ std::optional<Argument> from_value(PyObject* object, const Parameter& parameter)
   if (const auto* memory = instance_of<Local>(object)) {
     return local(memory->size_bytes);
   }
+  if (const auto* value = instance_of<Indirect>(object)) {
+    return indirect(**value);
+  }
   return std::nullopt;
 }
 

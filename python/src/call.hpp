@@ -10,6 +10,10 @@ struct Local {
   std::size_t size_bytes;
 };
 
+struct Indirect : Held<Buffer> {
+  using Held::Held;
+};
+
 /// Sets the field called `name`. Returns false if there is none, or `value` does not suit it.
 bool set_field(Launch& launch, PyObject* name, PyObject* value);
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cmath>
 #include <condition_variable>
+#include <cstdio>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -14,7 +15,8 @@
 namespace ringlane::python {
 namespace {
 
-/// How long exit waits for the host functions that are running.
+/// Exit gives up on host functions that have not started after this long with none running. They
+/// may be waiting for a signal that nobody will set.
 constexpr std::chrono::seconds kExitPatience{2};
 
 // Written with the GIL held, or by the one thread of a new child. Relaxed: they guard no data.
@@ -23,11 +25,16 @@ std::atomic<bool> has_forked{false};
 
 thread_local bool runs_host_function = false;
 
+// The GIL guards these two.
+bool is_exiting = false;
+std::vector<Task> tasks_before_exit;
+
 /// What ringlane's threads and the interpreter share. Nobody asks for the GIL with `mutex` held.
 struct Border {
   std::mutex mutex;
   std::condition_variable left;
   bool closed = false;
+  bool has_warned = false;
   int callers = 0;
   std::vector<PyObject*> dropped;
   std::atomic<bool> has_dropped{false};  // Relaxed: a hint, and `mutex` orders the list.
@@ -78,9 +85,14 @@ void drop(PyObject* object) {
 /// While one exists, the interpreter delays its exit.
 class Visit {
  public:
-  Visit() {
+  /// A function `is_late` if a daemon thread submitted it during the exit.
+  explicit Visit(bool is_late) {
     const std::scoped_lock lock(border().mutex);
-    if (border().closed) {
+    if (is_late || border().closed) {
+      if (!is_late && !std::exchange(border().has_warned, true)) {
+        std::fputs("ringlane: Python exited before a host task or a callback could start\n",
+                   stderr);
+      }
       throw Error(ErrorCode::cancelled, "a Python function was not run: Python is exiting");
     }
     ++border().callers;
@@ -94,15 +106,31 @@ class Visit {
   }
 };
 
+/// Without the GIL.
+void await_host_tasks(std::vector<Task> tasks) {
+  using Clock = std::chrono::steady_clock;
+  for (auto active = Clock::now(); !tasks.empty() && Clock::now() - active < kExitPatience;) {
+    const bool has_ended = std::erase_if(tasks, std::mem_fn(&Task::done)) != 0;
+    std::unique_lock lock(border().mutex);
+    active = has_ended || border().callers != 0 ? Clock::now() : active;
+    border().left.wait_for(lock, std::chrono::milliseconds{1});
+  }
+}
+
+/// Kernels outlast the interpreter, since the library runs them as the process exits. Python's own
+/// functions have to run now.
 void close_border() {
   if (forked()) {
     return;
   }
   release_dropped();
+  is_exiting = true;
+  std::vector<Task> tasks = std::exchange(tasks_before_exit, {});
   const Unlocked unlocked;
+  await_host_tasks(std::move(tasks));
   std::unique_lock lock(border().mutex);
   border().closed = true;
-  border().left.wait_for(lock, kExitPatience, [] { return border().callers == 0; });
+  border().left.wait(lock, [] { return border().callers == 0; });
 }
 
 /// A Python exception on its way through C++.
@@ -176,8 +204,8 @@ std::function<void()> host_function(nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0) {
     throw nb::type_error("a host task needs a function that takes no arguments");
   }
-  return [function = share(function)] {
-    const Visit visit;
+  return [function = share(function), is_late = is_exiting] {
+    const Visit visit(is_late);
     const PyGILState_STATE before = or_sleep(PyGILState_Ensure);
     std::optional<Raised> raised;
     try {
@@ -190,6 +218,18 @@ std::function<void()> host_function(nb::handle function) {
       throw std::move(*raised);
     }
   };
+}
+
+void await_at_exit(const Task& task) {
+  if (is_exiting) {
+    return;
+  }
+  // Pruning only when the vector is about to grow keeps the cost for each task constant.
+  if (tasks_before_exit.size() == tasks_before_exit.capacity()) {
+    std::erase_if(tasks_before_exit, std::mem_fn(&Task::done));
+    tasks_before_exit.reserve(2 * tasks_before_exit.size());
+  }
+  tasks_before_exit.push_back(task);
 }
 
 bool in_host_function() { return runs_host_function; }

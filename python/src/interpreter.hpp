@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <ringlane/error.hpp>
+#include <ringlane/task.hpp>
 #include <ringlane/time.hpp>
 
 namespace ringlane::python {
@@ -80,6 +81,8 @@ nb::object invoke(nb::handle function, Objects... arguments) {
 
 /// `function` for ringlane's threads to call. What it raises is raised again by whoever waits.
 std::function<void()> host_function(nb::handle function);
+/// For a task that may call such a function: the interpreter's exit gives it time to.
+void await_at_exit(const Task& task);
 [[nodiscard]] bool in_host_function();
 
 /// How often Python was told of a failure, or cancelled a task. Guarded by the GIL.

@@ -64,7 +64,7 @@ void bind_cholesky(nb::module_& module) {
            [](const PyCholesky& self) { return with_users(self->update_info(), self.update_info); })
       .def("factor",
            [](const PyCholesky& self, PyQueue& queue, Options options) {
-             return queue.submit(options, {self.matrix, self.info}, [&](const Queue& target) {
+             return queue.submit({self.matrix, self.info}, [&](const Queue& target) {
                return self->factor(target, options);
              });
            })
@@ -73,7 +73,7 @@ void bind_cholesky(nb::module_& module) {
           [](const PyCholesky& self, PyQueue& queue, Options options, const PyBuffer& buffer,
              std::int64_t columns, std::optional<bool> transpose) {
             const Matrix b = beside(self.shape, *buffer, columns);
-            return queue.submit(options, {self.matrix, buffer.users}, [&](const Queue& target) {
+            return queue.submit({self.matrix, buffer.users}, [&](const Queue& target) {
               using enum linalg::Transpose;
               return transpose ? self->solve_triangular(target, b, *transpose ? yes : no, options)
                                : self->solve(target, b, options);
@@ -82,7 +82,7 @@ void bind_cholesky(nb::module_& module) {
           "queue"_a, "options"_a, "b"_a, "columns"_a, "transpose"_a.none())
       .def("inverse",
            [](const PyCholesky& self, PyQueue& queue, Options options, const PyBuffer& result) {
-             return queue.submit(options, {self.matrix, result.users}, [&](const Queue& target) {
+             return queue.submit({self.matrix, result.users}, [&](const Queue& target) {
                return self->inverse(target, beside(self.shape, *result, self.shape.rows), options);
              });
            })
@@ -91,14 +91,14 @@ void bind_cholesky(nb::module_& module) {
               std::int64_t columns, bool downdate) {
              const Matrix v = beside(self.shape, *buffer, columns);
              const UsersOfBuffers users{self.matrix, self.update_info, buffer.users};
-             return queue.submit(options, users, [&](const Queue& target) {
+             return queue.submit(users, [&](const Queue& target) {
                return downdate ? self->downdate(target, v, options)
                                : self->update(target, v, options);
              });
            })
       .def("log_determinant",
            [](const PyCholesky& self, PyQueue& queue, Options options, const PyBuffer& result) {
-             return queue.submit(options, {self.matrix, result.users}, [&](const Queue& target) {
+             return queue.submit({self.matrix, result.users}, [&](const Queue& target) {
                return self->log_determinant(target, *result, options);
              });
            });

@@ -119,7 +119,7 @@ struct PyKernel : Held<Kernel> {
 
 struct PyTask {
   Task task;
-  nb::object queue;  ///< Keeps the device open, which would else cancel the task.
+  nb::object queue;  ///< Keeps the device open: closing it waits for the task.
 };
 
 struct PyGraph : Held<Graph> {
@@ -146,13 +146,21 @@ class PyQueue : public Held<Queue> {
 
   /// Calls `send(queue)`, which submits one task that uses `buffers`, without the GIL.
   template <class Send>
-  PyTask submit(const TaskOptions& options, const UsersOfBuffers& buffers, const Send& send) {
-    const std::size_t slots =
-        1 + options.after.size() + options.waits.size() + options.updates.size();
-    make_room(slots);
+  PyTask submit(const UsersOfBuffers& buffers, const Send& send) {
+    make_room();
     Task task = without_gil([&] { return send(**this); });
-    note(task, slots, buffers);
+    note(task, buffers);
     return {std::move(task), nb::find(*this)};
+  }
+
+  /// The same, for a task that may call Python.
+  template <class Send>
+  PyTask submit_with_python(const UsersOfBuffers& buffers, const Send& send) {
+    PyTask submitted = submit(buffers, send);
+    if (!recording()) {
+      await_at_exit(submitted.task);
+    }
+    return submitted;
   }
 
   PyGraph record(nb::handle submissions);
@@ -160,19 +168,19 @@ class PyQueue : public Held<Queue> {
 
  private:
   struct Mark {
-    std::uint64_t slots;
+    std::uint64_t submitted;
     Task task;
   };
 
-  /// Waits where Ctrl-C is heard, so that the ring is seldom full when C++ is called.
-  void make_room(std::size_t slots);
-  void note(const Task& task, std::size_t slots, const UsersOfBuffers& buffers);
+  /// Waits where Ctrl-C is heard, so that the queue is seldom full when C++ is called.
+  void make_room();
+  void note(const Task& task, const UsersOfBuffers& buffers);
 
   std::uint64_t order_;  // For Users::add.
   std::uint64_t capacity_;
-  std::uint64_t filled_ = 0;  // Slots of the ring, ever.
-  std::uint64_t freed_ = 0;
-  std::deque<Mark> marks_;  // Now and then, a task and `filled_` after it.
+  std::uint64_t submitted_ = 0;  // Tasks, ever.
+  std::uint64_t ended_ = 0;      // Those of them that are known to have ended.
+  std::deque<Mark> marks_;       // Now and then, a task and `submitted_` after it.
   std::optional<UsersOfBuffers> recorded_;
 };
 

@@ -6,7 +6,7 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr std::uint64_t kSlotsPerMark = 32;
+constexpr std::uint64_t kTasksPerMark = 32;
 
 /// Returns nothing if the call is not of the usual kind.
 std::optional<PyTask> try_submit(PyObject* self, std::span<PyObject* const> positional,
@@ -26,8 +26,7 @@ std::optional<PyTask> try_submit(PyObject* self, std::span<PyObject* const> posi
     }
   }
   const std::optional<NativeStream> producer = call.busy_stream(self);
-  static const TaskOptions none;
-  return queue->submit(none, call.buffers, [&](const Queue& target) {
+  return queue->submit(call.buffers, [&](const Queue& target) {
     if (producer) {
       const Task produced = target.after_stream(*producer);
       if (!target.options().ordered) {
@@ -79,8 +78,8 @@ PyTask submit_graph(PyQueue& self, const TaskOptions& options, PyGraph& graph,
     buffers.insert(buffers.end(), its.begin(), its.end());
   }
   const Repeat repeat{until != nullptr ? std::optional(**until) : std::nullopt, max_rounds};
-  return self.submit(options, buffers,
-                     [&](const Queue& queue) { return queue.repeat(work, repeat, options); });
+  return self.submit_with_python(
+      buffers, [&](const Queue& queue) { return queue.repeat(work, repeat, options); });
 }
 
 }  // namespace
@@ -92,11 +91,11 @@ PyQueue::PyQueue(const Device& device, const QueueOptions& options)
   order_ = options.ordered ? ++count : 0;
 }
 
-void PyQueue::make_room(std::size_t slots) {
-  while (filled_ + slots - freed_ > capacity_ && !marks_.empty() && !recorded_) {
+void PyQueue::make_room() {
+  while (submitted_ - ended_ >= capacity_ && !marks_.empty() && !recorded_) {
     refuse_if_forked();
     if (const Mark mark = marks_.front(); mark.task.done()) {
-      freed_ = mark.slots;
+      ended_ = mark.submitted;
       marks_.pop_front();
     } else if (in_host_function()) {
       return;  // It may be what the queue is waiting for.
@@ -106,7 +105,7 @@ void PyQueue::make_room(std::size_t slots) {
   }
 }
 
-void PyQueue::note(const Task& task, std::size_t slots, const UsersOfBuffers& buffers) {
+void PyQueue::note(const Task& task, const UsersOfBuffers& buffers) {
   if (recorded_) {
     recorded_->insert(recorded_->end(), buffers.begin(), buffers.end());
     return;
@@ -114,10 +113,9 @@ void PyQueue::note(const Task& task, std::size_t slots, const UsersOfBuffers& bu
   for (const std::shared_ptr<Users>& users : buffers) {
     users->add(order_, task);
   }
-  // An unordered queue's blocked tasks leave its ring, so it is never full for long.
-  const std::uint64_t before = std::exchange(filled_, filled_ + slots);
-  if (order_ != 0 && before / kSlotsPerMark != filled_ / kSlotsPerMark) {
-    marks_.push_back({filled_, task});
+  // In an unordered queue, one task's end says nothing about the others.
+  if (++submitted_ % kTasksPerMark == 0 && order_ != 0) {
+    marks_.push_back({submitted_, task});
   }
 }
 
@@ -143,30 +141,32 @@ PyGraph PyQueue::record(nb::handle submissions) {
 
 void bind_queues(nb::module_& module) {
   nb::class_<PyQueue>(module, "Queue", nb::type_slots(queue_slots))
-      .def("__init__",
-           [](PyQueue* self, const Held<Device>& device, std::string name, bool ordered,
-              int priority, std::size_t capacity_tasks, bool timestamps, bool keep_warm) {
-             new (self) PyQueue(*device, {std::move(name), ordered, static_cast<Priority>(priority),
-                                          capacity_tasks, timestamps, keep_warm});
-           })
+      .def(
+          "__init__",
+          [](PyQueue* self, const Held<Device>& device, std::string name,
+             std::size_t capacity_tasks, bool non_blocking, bool ordered, int priority,
+             bool timestamps, bool keep_warm) {
+            new (self) PyQueue(*device, {std::move(name), ordered, static_cast<Priority>(priority),
+                                         capacity_tasks, timestamps, keep_warm, non_blocking});
+          },
+          "device"_a, "name"_a, "capacity_tasks"_a, "non_blocking"_a, "ordered"_a = true,
+          "priority"_a = static_cast<int>(Priority::normal), "timestamps"_a = false,
+          "keep_warm"_a = false)
       .def(
           "_kernel",
           [](PyQueue& self, const TaskOptions* options, const PyKernel& kernel,
              const Launch& launch, const nb::tuple& objects) {
             const Call call = Call::of(kernel, objects);
-            return self.submit(options != nullptr ? *options : TaskOptions{}, call.buffers,
-                               [&](const Queue& queue) {
-                                 return options != nullptr
-                                            ? queue.submit(*options, *kernel, launch,
-                                                           call.arguments)
-                                            : queue.submit(*kernel, launch, call.arguments);
-                               });
+            return self.submit(call.buffers, [&](const Queue& queue) {
+              return options != nullptr ? queue.submit(*options, *kernel, launch, call.arguments)
+                                        : queue.submit(*kernel, launch, call.arguments);
+            });
           },
           "options"_a.none(), "kernel"_a, "launch"_a, "arguments"_a)
       .def("_graph", submit_graph, "options"_a, "graph"_a, "until"_a.none(), "max_rounds"_a)
       .def("_copy",
            [](PyQueue& self, const TaskOptions& options, const PyBuffer& to, const PyBuffer& from) {
-             return self.submit(options, {to.users, from.users}, [&](const Queue& queue) {
+             return self.submit({to.users, from.users}, [&](const Queue& queue) {
                return queue.copy(*to, *from, options);
              });
            })
@@ -174,31 +174,28 @@ void bind_queues(nb::module_& module) {
            [](PyQueue& self, const TaskOptions& options, const PyBuffer& to,
               const nb::bytes& pattern) {
              return with_pattern(bytes_of(pattern), [&](const auto& value) {
-               return self.submit(options, {to.users}, [&](const Queue& queue) {
-                 return queue.fill(*to, value, options);
-               });
+               return self.submit(
+                   {to.users}, [&](const Queue& queue) { return queue.fill(*to, value, options); });
              });
            })
       .def("_host",
            [](PyQueue& self, const TaskOptions& options, nb::handle function) {
              const std::function<void()> call = host_function(function);
-             return self.submit(options, {},
-                                [&](const Queue& queue) { return queue.host(call, options); });
+             return self.submit_with_python(
+                 {}, [&](const Queue& queue) { return queue.host(call, options); });
            })
       .def("_barrier",
            [](PyQueue& self, const TaskOptions& options) {
-             return self.submit(options, {},
-                                [&](const Queue& queue) { return queue.barrier(options); });
+             return self.submit({}, [&](const Queue& queue) { return queue.barrier(options); });
            })
       .def("_barrier_any",
            [](PyQueue& self, const TaskOptions& options, const TaskOptions& any) {
-             return self.submit(options, {}, [&](const Queue& queue) {
-               return queue.barrier_any(any.after, options);
-             });
+             return self.submit(
+                 {}, [&](const Queue& queue) { return queue.barrier_any(any.after, options); });
            })
       .def("_after_stream",
            [](PyQueue& self, const TaskOptions& options, std::uintptr_t stream) {
-             return self.submit(options, {}, [&](const Queue& queue) {
+             return self.submit({}, [&](const Queue& queue) {
                return queue.after_stream(reinterpret_cast<NativeStream>(stream), options);
              });
            })

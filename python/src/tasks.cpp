@@ -49,7 +49,7 @@ void bind_task(nb::module_& module) {
             const Unlocked unlocked;
             self.task.hold_stream(reinterpret_cast<NativeStream>(handle));
           },
-          "stream"_a, "Makes later work in a CUDA stream wait for this task. Does not block.")
+          "stream"_a, "Makes later work in a CUDA stream wait for this task, as an event does.")
       .def(
           "times",
           [](const PyTask& self) {
@@ -128,7 +128,11 @@ void bind_options(nb::module_& module) {
             new (self) TaskOptions(std::move(options));
           },
           "label"_a, "after"_a, "waits"_a, "wait_timeout"_a.none(), "updates"_a, "reads"_a,
-          "writes"_a);
+          "writes"_a)
+      .def("set_predicate",
+           [](TaskOptions& self, const PyBuffer& word, int comparison, std::uint64_t value) {
+             self.only_if = Predicate{*word, static_cast<Comparison>(comparison), value};
+           });
   nb::class_<Launch>(module, "Launch")
       .def(nb::init<>())
       .def(
@@ -139,6 +143,8 @@ void bind_options(nb::module_& module) {
           "name"_a, "value"_a.none());
   nb::class_<Local>(module, "Local", "For a `__local` pointer of OpenCL C: bytes for each block.")
       .def(nb::init<std::size_t>(), "nbytes"_a);
+  nb::class_<Indirect>(module, "Indirect")
+      .def("__init__", [](Indirect* self, const PyBuffer& value) { new (self) Indirect(*value); });
 }
 
 }  // namespace

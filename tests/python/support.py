@@ -82,8 +82,12 @@ class DeviceTest(unittest.TestCase):
 
 
 class ScriptTest(unittest.TestCase):
-    def script(self, text, **options):
-        """Runs `text` in a new interpreter, which must end well and quietly. Gives its output."""
+    def script(self, text, complaints="", **options):
+        """Runs `text` in a new interpreter, which must end well. Gives its output.
+
+        `complaints` is a pattern for all that it writes to standard error.
+        """
         done = python("-c", "import ringlane as rl\n" + textwrap.dedent(text), **options)
-        self.assertEqual((done.returncode, done.stderr), (0, ""), done.stdout)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertRegex(done.stderr, rf"\A(?:{complaints})\Z")
         return done.stdout

@@ -83,6 +83,19 @@ class Buffers(DeviceTest):
             self.device.make_queue().host(lambda gate=gate: gate.set(1))
             self.assertEqual(read(buffer), 1)
 
+    def test_a_snapshot_of_device_memory_does_not_wait(self):
+        self.counter.fill(3)
+        self.queue.submit(self.increment, self.counter, 1, waits=self.gate().at_least(1))
+        self.assertEqual(self.counter.numpy(wait=False), 3)
+
+    def test_writing_follows_the_buffers_tasks(self):
+        hundred = self.device.upload(np.array(100, np.int32))
+        for write, value in ("upload", hundred.numpy()), ("fill", 100), ("copy_from", hundred):
+            self.queue.host(lambda: time.sleep(0.02))
+            self.queue.submit(self.increment, self.counter, 1)
+            getattr(self.counter, write)(value)
+            self.assertEqual(self.counter.numpy(), 100)
+
     def test_reading_raises_a_failure_that_nobody_has_heard_of(self):
         for read in rl.Buffer.numpy, np.asarray:
             buffer, gate = self.device.zeros(1, np.int32, memory="host"), self.device.make_signal()

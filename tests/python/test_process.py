@@ -19,6 +19,7 @@ SETUP = f"""
         stuck = queue.submit(increment, counter, 1, waits=gate.at_least(1))
         stage = rl.stream.Stage(program.kernel("scale"), 1, device.zeros(1, "f4"), shape=4096)
 """
+NEVER_RAN = r"ringlane: \S+ was closed with \d+ task\(s\) that could never run: .*\n"
 
 
 class Process(ScriptTest):
@@ -44,7 +45,7 @@ class Process(ScriptTest):
             except KeyboardInterrupt:
                 print("heard")
         """
-        self.assertEqual(self.script(SETUP + waits).split(), ["heard"] * 9)
+        self.assertEqual(self.script(SETUP + waits, NEVER_RAN).split(), ["heard"] * 9)
 
     def test_compiling_hears_ctrl_c(self):
         # The source is a pipe, so compiling cannot end before the signal has been heard.
@@ -80,7 +81,17 @@ class Process(ScriptTest):
         time.sleep(0.05)
         print("leaving")
         """
-        self.assertEqual(self.script(SETUP + busy), "leaving\n")
+        complaints = f"(ringlane: Python exited before .*\n|{NEVER_RAN})+"
+        self.assertEqual(self.script(SETUP + busy, complaints), "leaving\n")
+
+    def test_exit_runs_the_tasks_that_can_run(self):
+        pending = """
+        gate.set(1)
+        queue.host(lambda: time.sleep(0.1))
+        queue.submit(increment, counter, 1)
+        queue.host(lambda: print(counter.numpy()))
+        """
+        self.assertEqual(self.script(SETUP + pending), "2\n")
 
     def test_a_forked_child_is_refused_and_the_parent_goes_on(self):
         forking = """

@@ -32,6 +32,44 @@ class Tasks(DeviceTest):
             queue.submit(self.increment, self.counter, 1, writes=self.counter)
         self.assertEqual(self.counter.numpy(), 100)
 
+    def test_only_if_is_tested_as_the_task_starts(self):
+        word, gate = self.device.zeros(1, np.uint64), self.gate()
+        self.queue.submit(self.increment, self.counter, 1, only_if=word, waits=gate.at_least(1))
+        self.queue.fill(word, 3)
+        self.queue.submit(self.increment, self.counter, 2, only_if=word)
+        for amount, comparison in (4, "at_least"), (8, "equal"), (16, "not_equal"), (32, "less"):
+            test = rl.Predicate(word, comparison, 2)
+            self.queue.submit(self.increment, self.counter, amount, only_if=test)
+        gate.set(1)
+        self.assertEqual(self.counter.numpy(), 2 + 4 + 16)
+        with self.refused("only_if tests a Buffer, not bool"):
+            self.queue.submit(self.increment, self.counter, 1, only_if=True)
+        with self.refused("needs 8 bytes"):
+            self.queue.submit(self.increment, self.counter, 1, only_if=self.counter)
+        with self.refused("only kernels"):
+            self.queue.fill(self.counter, 1, only_if=word)
+
+    def test_an_indirect_argument_is_read_as_the_task_starts(self):
+        amount, gate = self.device.zeros(1, np.int32), self.gate()
+        self.queue.fill(amount, 7, waits=gate.at_least(1))
+        self.queue.submit(self.increment, self.counter, rl.Indirect(amount))
+        gate.set(1)
+        self.assertEqual(self.counter.numpy(), 7)
+        graph = self.device.make_graph()
+        graph.add(self.increment, self.counter, rl.Indirect(self.counter))
+        self.queue.run(graph, rounds=2)
+        self.assertEqual(self.counter.numpy(), 28)
+        for dtype in np.float32, np.int64:
+            with self.refused(f"'amount' .* Buffer of {np.dtype(dtype)}"):
+                wrong = rl.Indirect(self.device.zeros(1, dtype))
+                self.queue.submit(self.increment, self.counter, wrong)
+
+    def test_a_non_blocking_queue_keeps_its_own_order(self):
+        queue = self.device.make_queue(non_blocking=True)
+        queue.fill(self.counter, 5)
+        queue.submit(self.increment, self.counter, 1)
+        self.assertEqual(self.counter.numpy(), 6)
+
     def test_barrier_any(self):
         stuck = self.device.make_queue().barrier(waits=self.gate().at_least(1))
         self.queue.barrier_any([stuck, self.queue.barrier()]).wait()
