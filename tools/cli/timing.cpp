@@ -21,6 +21,25 @@ KernelReport main_path(const Device& device, const Kernel& kernel) {
   return most;
 }
 
+/// Thousands of runs would be over before the kernel had been adapted in the background. Asking for
+/// Path::resident waits for that. A graph that is never run does so with no trial run, which would
+/// print, and change __device__ variables, once more than was asked for.
+void adapt(const Device& device, const Runs& runs) {
+  constexpr std::uint64_t kAlwaysLaunched = 100;  // While they are measured.
+  if (runs.count <= kAlwaysLaunched || runs.launch.path != Path::automatic) {
+    return;
+  }
+  Launch resident = runs.launch;
+  resident.path = Path::resident;
+  try {
+    device.make_graph().add(runs.kernel, resident, runs.arguments);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) {  // If it is, the report will say why.
+      throw;
+    }
+  }
+}
+
 DeviceOptions options_for(const Session& session, std::uint64_t tasks) {
   DeviceOptions options;
   if (session.tracing()) {
@@ -33,19 +52,16 @@ DeviceOptions options_for(const Session& session, std::uint64_t tasks) {
 
 KernelTimer::KernelTimer(Session& session, std::uint64_t tasks)
     : device_(session.open(options_for(session, tasks))),
-      queue_(device_.make_queue({.name = "run", .timestamps = session.tracing()})),
-      wake_queue_(device_.make_queue({.name = "wake"})) {}
+      queue_(device_.make_queue({.name = "run", .timestamps = session.tracing()})) {}
 
 Timing KernelTimer::time(const Runs& runs) const {
+  adapt(device_, runs);
   stream::Histogram histogram;
   Progress progress("tasks", runs.count);
   for (std::uint64_t done = 0; done < runs.count; ++done) {
     if (done > 0) {
       runs.restore();
     }
-    // The executor may have parked meanwhile. An empty task wakes it; a trial run of the kernel
-    // would print, and change __device__ variables, once more than was asked for.
-    wake_queue_.barrier().wait(std::max<Timeout>(runs.timeout, kDefaultTimeout));
     const auto start = std::chrono::steady_clock::now();
     queue_.submit(runs.kernel, runs.launch, runs.arguments).wait(runs.timeout);
     histogram.add(std::chrono::steady_clock::now() - start);

@@ -49,7 +49,6 @@ class KernelTimer {
  private:
   Device device_;
   Queue queue_;
-  Queue wake_queue_;  // Never traced, so that the trace holds the timed tasks alone.
 };
 
 /// The value of "latency_us".
