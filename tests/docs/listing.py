@@ -50,6 +50,7 @@ NOT_RUN = {
 # What is replaced in every example.
 STAND_INS = {
     "udp://:5000": "file:packets.raw",  # It would listen on every interface, for ever.
+    "./my_cuda_program": "true",
     '"camera"': f'"docs-{os.getpid()}"',  # A ring's name is the whole machine's.
     "{ ... }": "{ ELIDED }",  # The prelude defines it.
     "launch ...": "launch --arg in:in.npy --arg out:out.npy:float32:256 --arg int32:3",
