@@ -74,23 +74,23 @@ bool AppStream::flush_related() {
 AppStream::Turn::Turn(AppStream& stream) : stream_(stream) {
   // CUDA too makes a thread wait that is far ahead of the GPU.
   constexpr u64 kMaxPending = 512;
-  AppContext& context = stream.context;
+  AppContext& owner = stream.context;
   cuda::Stream& engine = *stream.engine();
   Process::get().deferred_wait.complete_unless_for(stream);
   if (engine.pending() >= kMaxPending) {
     engine.await_room();
   }
   if (stream.is_legacy()) {
-    context.default_order.lock();
-    if (context.has_streams()) {
-      context.engine()->flush_streams(
+    owner.default_order.lock();
+    if (owner.has_streams()) {
+      owner.engine()->flush_streams(
           [&](const cuda::Stream& other) { return other.is_blocking() && &other != &engine; });
     }
   } else if (stream.is_blocking) {
-    context.default_order.lock_shared();
-    if (const cuda::Stream* legacy = context.legacy.engine();
+    owner.default_order.lock_shared();
+    if (const cuda::Stream* legacy = owner.legacy.engine();
         legacy != nullptr && legacy->holds_work()) {
-      context.engine()->flush_streams([&](const cuda::Stream& other) { return &other == legacy; });
+      owner.engine()->flush_streams([&](const cuda::Stream& other) { return &other == legacy; });
     }
   }
   stream.note_work();

@@ -159,6 +159,7 @@ extern "C" {
 
 // The C library looks at its caller's address to know which libraries to search. So it is called
 // last, and this file is always compiled with calls in that place as jumps.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
 void* dlsym(void* handle, const char* symbol) {
   using namespace ringlane::interpose;
   if (handle != RTLD_NEXT && may_be_swapped(symbol)) {

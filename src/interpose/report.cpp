@@ -33,9 +33,8 @@ constexpr std::array<std::string_view, kPassedReasons> kPassedTexts{
     "ringlane had stepped aside"};
 
 void sort_by_count(Json& rows) {
-  std::stable_sort(rows.begin(), rows.end(), [](const Json& one, const Json& other) {
-    return one["count"] > other["count"];
-  });
+  std::ranges::sort(rows.get_ref<Json::array_t&>(), std::greater{},
+                    [](const Json& row) { return row["count"].get<u64>(); });
 }
 
 Json describe(const AppKernel& kernel) {

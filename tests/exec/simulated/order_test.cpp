@@ -218,9 +218,10 @@ void play_worlds(Program& program, std::size_t count, bool has_mirror, unsigned&
   SCOPED_TRACE(testing::Message() << "seed " << seed);
   std::vector<std::unique_ptr<World>> worlds(count);
   std::ranges::generate(worlds, [&] { return std::make_unique<World>(program, has_mirror); });
-  std::vector<std::jthread> threads;
-  for (std::size_t thread = 0; thread < count * kThreads; ++thread) {
-    threads.emplace_back(&World::play, worlds[thread / kThreads].get(), thread % kThreads, seed++);
+  std::vector<std::jthread> threads(count * kThreads);
+  for (std::size_t thread = 0; thread < threads.size(); ++thread) {
+    threads[thread] =
+        std::jthread(&World::play, worlds[thread / kThreads].get(), thread % kThreads, seed++);
   }
   threads.clear();
   std::ranges::for_each(worlds, &World::check_all);
