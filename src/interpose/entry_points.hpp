@@ -9,6 +9,9 @@ void* ringlane_interpose(const char* symbol, void* real);
 /// The interposer is in the process, though the driver may not be yet.
 void ringlane_interpose_attach();
 
+/// The main thread is ending, and no exit handler has run yet.
+void ringlane_interpose_note_exit();
+
 /// The application has begun to trace its kernels.
 void ringlane_interpose_note_profiler();
 

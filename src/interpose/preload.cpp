@@ -13,6 +13,10 @@
 #include "interpose/entry_points.hpp"
 #include "interpose/forwarding.hpp"
 
+// The C library's part of destroying a thread_local object, for which C++ would need its own
+// library. NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" int __cxa_thread_atexit_impl(void (*destroy)(void*), void* object, void* in_library);
+
 namespace ringlane::interpose {
 namespace {
 
@@ -141,13 +145,19 @@ struct Answer {
   return {file.find("libcuda.so") != std::string_view::npos ? swap(symbol, found) : nullptr};
 }
 
-// A program built with ringlane_add_kernels may make a queue before it first calls CUDA.
+void note_exit(void* /*unused*/) {
+  if (auto* const note = find_in<void()>(ringlane_library.load(), "ringlane_interpose_note_exit")) {
+    note();
+  }
+}
+
 [[gnu::constructor]] void attach() {
-  if (std::getenv("RINGLANE_EXEC") == nullptr) {
-    if (auto* const call = find_in<void()>(dlopen(RINGLANE_SONAME, RTLD_NOW | RTLD_NOLOAD),
-                                           "ringlane_interpose_attach")) {
-      call();
-    }
+  if (std::getenv("RINGLANE_EXEC") != nullptr) {
+    // This is the main thread, on which libringlane may never run.
+    __cxa_thread_atexit_impl(note_exit, nullptr, &ringlane_library);
+  } else if (auto* const call = find_in<void()>(dlopen(RINGLANE_SONAME, RTLD_NOW | RTLD_NOLOAD),
+                                                "ringlane_interpose_attach")) {
+    call();  // A program built with ringlane_add_kernels may make a queue before it calls CUDA.
   }
 }
 

@@ -247,6 +247,12 @@ bool Process::is_idle() {
 
 void ringlane_interpose_attach() { ringlane::interpose::Process::get(); }
 
+void ringlane_interpose_note_exit() {
+  if (!ringlane::interpose::Process::get().is_forked()) {
+    ringlane::cuda::stop_links();
+  }
+}
+
 void ringlane_interpose_note_profiler() {
   auto& process = ringlane::interpose::Process::get();
   process.step_aside("a profiler was started");

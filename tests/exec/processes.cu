@@ -1,10 +1,11 @@
-// What begins or ends CUDA or the process, and memory that processes share.
+// What begins, idles or ends CUDA or the process, and memory that processes share.
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <ctime>
 
 #include "features.cuh"
 
@@ -124,6 +125,32 @@ void pending_exit() {
   EXPECT(words[0] == words[1]);
 }
 const Case kPendingExit("pending-exit", pending_exit, Case::Process::fresh);
+
+/// The main thread never calls CUDA, and returns while kernels may still be being compiled.
+void worker_thread() {
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
+  on_threads(1, [](int) { run_a_chain(); });
+}
+const Case kWorkerThread("worker-thread", worker_thread, Case::Process::fresh);
+
+/// No thread keeps a core busy while the program sleeps, with or without a kernel running.
+void idle() {
+  const auto rests = [] {
+    const std::clock_t before = std::clock();
+    usleep(50'000);
+    return std::clock() - before < CLOCKS_PER_SEC / 200;
+  };
+  const Words words(Words::mapped, 2);
+  Chain chain;
+  chain.exercise(nullptr);
+  EXPECT(eventually(rests));
+  await_one<<<1, 1>>>(words);
+  chain.run(nullptr, 100);
+  EXPECT(eventually(rests));
+  words.on_host() = 1;
+  chain.verify(nullptr);
+}
+const Case kIdle("idle", idle);
 
 struct Handles {
   cudaIpcMemHandle_t memory;

@@ -48,9 +48,7 @@ void stop_for_exit() {
 struct LinkStopper {
   ~LinkStopper() {
     if (driver_process.load() == getpid()) {
-      for (const std::shared_ptr<Context>& context : Context::all()) {
-        context->linker.stop();
-      }
+      stop_links();
     }
   }
 };
@@ -64,6 +62,12 @@ struct LinkStopper {
 }  // namespace
 
 bool is_exiting() { return exiting.load(std::memory_order_relaxed); }
+
+void stop_links() {
+  for (const std::shared_ptr<Context>& context : Context::all()) {
+    context->linker.stop();
+  }
+}
 
 void prepare_for_exit() {
   stop_links_when_main_thread_ends();

@@ -26,6 +26,8 @@ class Stream;
 bool is_exiting();
 /// Ends every run as the process exits. Call it once the driver has started.
 void prepare_for_exit();
+/// Waits for the links under way, and begins no more. It must come before any exit handler.
+void stop_links();
 
 /// While it lasts, none of our streams has anything running or queued, and submitting waits. One
 /// thread has one at a time, and must hold no stream's lock.
