@@ -39,10 +39,6 @@ ptx::Adapted adapt_all(std::string_view text, std::string_view prefix) {
   return module.adapt(symbols, prefix);
 }
 
-std::string ptx_for(const void* fatbin, const std::string& target) {
-  return detail::find_ptx(detail::find_driver_image(fatbin), std::stoi(target.substr(3))).text;
-}
-
 /// The PTX for `target` that nvcc put in a program.
 std::vector<std::string> ptx_in(const std::string& path, const std::string& target) {
   std::ostringstream contents;
@@ -51,7 +47,9 @@ std::vector<std::string> ptx_in(const std::string& path, const std::string& targ
   constexpr std::string_view kStart{"\x50\xED\x55\xBA\x01\x00\x10\x00", 8};
   std::vector<std::string> texts;
   for (auto at = bytes.find(kStart); at != std::string::npos; at = bytes.find(kStart, at + 1)) {
-    if (std::string text = ptx_for(&bytes[at], target); !text.empty()) {
+    const detail::DriverImage image = detail::find_driver_image(&bytes[at]);
+    if (std::string text = detail::find_ptx(image, std::stoi(target.substr(3))).text;
+        !text.empty()) {
       texts.push_back(std::move(text));
     }
   }
@@ -72,11 +70,16 @@ class ExecutorLink : public testing::TestWithParam<const char*> {
     }
   }
 
-  /// Returns the linker's report.
+  /// Links the texts with the executor's fatbin. Returns the linker's report.
   std::string link(const std::vector<std::string_view>& texts) {
     const std::string architecture = fmt::format("-arch={}", GetParam());
-    std::vector<std::string> command{"nvlink", "-v", architecture, "-o",
-                                     scratch_.path("linked.cubin")};
+    std::vector<std::string> command{
+        "nvlink",
+        "-v",
+        architecture,
+        "-o",
+        scratch_.path("linked.cubin"),
+        scratch_.write("executor.fatbin", embedded::executor_light_fatbin())};
     for (const std::string_view text : texts) {
       const std::string stem = std::to_string(command.size());
       run({"ptxas", "-c", architecture, fmt::format("-maxrregcount={}", executor::kLightRegisters),
@@ -85,8 +88,6 @@ class ExecutorLink : public testing::TestWithParam<const char*> {
     }
     return run(command);
   }
-
-  const std::string executor_ = ptx_for(embedded::executor_light_fatbin().data(), GetParam());
 
  private:
   std::string run(std::vector<std::string> command) {
@@ -121,7 +122,7 @@ TEST_P(ExecutorLink, FitsAWorkerWithSeveralPrograms) {
   const std::array programs{adapt_all(basics, "first"), adapt_all(basics, "second"),
                             adapt_all(embedded::squares_ptx(), "third")};
   std::vector<std::string_view> symbols(1);
-  std::vector<std::string_view> texts{executor_};
+  std::vector<std::string_view> texts;
   for (const ptx::Adapted& program : programs) {
     texts.emplace_back(program.text);
     for (const ptx::AdaptedKernel& kernel : program.kernels) {
@@ -149,7 +150,7 @@ TEST_P(ExecutorLink, FitsAWorkerWithPortedPrograms) {
   }
   std::deque<ptx::Adapted> kernels;
   std::vector<std::string_view> symbols(1);
-  std::vector<std::string_view> texts{executor_};
+  std::vector<std::string_view> texts;
   std::istringstream list(paths);
   for (std::string path; std::getline(list, path, ':');) {
     for (const std::string& text : ptx_in(path, GetParam())) {

@@ -13,6 +13,8 @@
 #include <ringlane/ringlane.hpp>
 #include <thread>
 
+#include "backends/cuda/code.hpp"
+#include "backends/cuda/handles.hpp"
 #include "base/wait.hpp"
 #include "executor/tuning.hpp"
 #include "gpu_simulator/gpu_simulator.hpp"
@@ -27,8 +29,8 @@ using gpu_simulator::pinning_of;
 constexpr std::string_view kHeader = ".version 7.0\n.target sm_75\n.address_size 64\n";
 
 /// PTX for a kernel that makes a word `word * factor + value`.
-std::string step_kernel(std::string_view name, u64 factor) {
-  return fmt::format(R"(.visible .entry {}(.param .u64 word, .param .u64 value) {{
+std::string step_kernel(std::string_view name, u64 factor, std::string_view directives = "") {
+  return fmt::format(R"(.visible .entry {}(.param .u64 word, .param .u64 value) {} {{
   .reg .b64 %address, %value, %word;
   ld.param.u64 %address, [word];
   ld.param.u64 %value, [value];
@@ -38,7 +40,7 @@ std::string step_kernel(std::string_view name, u64 factor) {
   ret;
 }}
 )",
-                     name, factor);
+                     name, directives, factor);
 }
 
 constexpr std::string_view kAwaitKernel = R"(.visible .entry await(.param .u64 word) {
@@ -164,6 +166,53 @@ TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
   step();
   waiter.wait(kPatience);
   EXPECT_TRUE(eventually([&] { return is_loaded.load(); }));
+}
+
+TEST_F(Simulated, AQueueThatRanAHeavyKernelRunsLaterOnesAfterThatHasGone) {
+  {
+    const Program heavy =
+        device_.compile(std::string(kHeader) + step_kernel("heavy", 1, ".maxnreg 100"));
+    ASSERT_GT(heavy.kernel("heavy").info().registers, executor::kLightRegisters);
+    queue_.submit(heavy.kernel("heavy"), {.path = Path::resident}, word_, 0).wait(kPatience);
+  }
+  const Program later = device_.compile(std::string(kHeader) + step_kernel("later", 3));
+  word_.fill(u64{5});
+  queue_.submit(later.kernel("later"), {.path = Path::resident}, word_, 1).wait(kPatience);
+  EXPECT_EQ(word_.host_span<u64>()[0], 5U * 3 + 1);
+}
+
+// The driver's free waits for the held stream, and keeps every launch out meanwhile.
+TEST_F(Simulated, AHeldStreamSurvivesAFreeAndALoad) {
+  const cuda::ContextScope scope(cuda::primary_context(0));
+  const cuda::Driver& driver = cuda::driver();
+  const cuda::StreamHandle stream =
+      cuda::make_stream_handle(cuda::Gpu::of(cuda::primary_context(0)), 0);
+  const std::string text = std::string(kHeader) + step_kernel("foreign", 1);
+  for (const Path path : {Path::automatic, Path::resident, Path::launch}) {
+    CUdeviceptr memory = 0;
+    ASSERT_EQ(driver.cuMemAlloc(&memory, 64), CUDA_SUCCESS);
+    queue_.host([] {});
+    Task last;
+    for (int task = 0; task < 200; ++task) {
+      last = step(path);
+    }
+    last.hold_stream(stream.get());
+    CUmodule module = nullptr;
+    ASSERT_EQ(driver.cuMemFree(memory), CUDA_SUCCESS);
+    ASSERT_EQ(driver.cuModuleLoadDataEx(&module, text.c_str(), 0, nullptr, nullptr), CUDA_SUCCESS);
+    ASSERT_EQ(driver.cuStreamSynchronize(stream.get()), CUDA_SUCCESS);
+    EXPECT_EQ(word_.host_span<u64>()[0], expected_) << to_string(path);
+    ASSERT_EQ(driver.cuModuleUnload(module), CUDA_SUCCESS);
+  }
+}
+
+TEST_F(Simulated, PtxThatIsNewerThanTheDriverIsRefusedAsSuch) {
+  // The simulator ignores a text's version, so this one is also for a GPU that it cannot be.
+  const std::string text =
+      ".version 99.0\n.target sm_990\n.address_size 64\n" + step_kernel("next", 1);
+  const cuda::Gpu gpu = cuda::Gpu::of(cuda::primary_context(0));
+  EXPECT_TRUE(throws([&] { cuda::Code(gpu, text, cuda::Quiescence::reach("load it")); },
+                     ErrorCode::compile_failed, {"update the driver"}));
 }
 
 TEST_F(Simulated, NothingSpoilsAnotherThreadsCapture) {

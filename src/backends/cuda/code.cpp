@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "backends/cuda/garbage.hpp"
+#include "compile/nvrtc/versions.hpp"
 
 namespace ringlane::cuda {
 namespace {
@@ -48,6 +49,14 @@ class JitOptions {
   std::vector<void*> values_;
 };
 
+/// For a text that the driver has refused.
+void refuse_if_too_new(std::string_view ptx, std::string_view action) {
+  const std::optional<nvrtc::CudaVersion> version = nvrtc::installed_driver();
+  if (const auto cause = version ? nvrtc::ptx_too_new_for_driver(ptx, *version) : std::nullopt) {
+    throw Error(ErrorCode::compile_failed, fmt::format("cannot {}: {}", action, *cause));
+  }
+}
+
 }  // namespace
 
 // The driver would do this at the first launch, after waiting for every running kernel. If there is
@@ -77,6 +86,7 @@ Code::Code(const Gpu& gpu, std::string_view image, const Quiescence& /*proof*/)
                                  gpu.ordinal));
     case CUDA_ERROR_INVALID_PTX:
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+      refuse_if_too_new(image, "compile the program");
       options.refuse(result, ErrorCode::compile_failed, "compile the PTX");
     default:
       options.refuse(result, ErrorCode::invalid_argument, "load the program");
@@ -144,8 +154,9 @@ std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
   JitOptions options;
   options.set(CU_JIT_MAX_REGISTERS,
               std::ranges::max(inputs, {}, &LinkInput::max_registers).max_registers);
-  const auto check_step = [&](CUresult result) {
+  const auto check_step = [&](CUresult result, std::string_view input = {}) {
     if (result != CUDA_SUCCESS) {
+      refuse_if_too_new(input, "adapt the kernel");
       options.refuse(result, ErrorCode::compile_failed, "link the resident executor");
     }
   };
@@ -160,10 +171,11 @@ std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
     }
     CUjit_option key = CU_JIT_MAX_REGISTERS;
     auto* value = std::bit_cast<void*>(std::uintptr_t{max_registers});
-    check_step(driver().cuLinkAddData(state, is_fatbin ? CU_JIT_INPUT_FATBINARY : CU_JIT_INPUT_PTX,
-                                      const_cast<char*>(bytes.data()),
-                                      bytes.size() + (is_fatbin ? 0 : 1), "resident", 1, &key,
-                                      &value));
+    check_step(
+        driver().cuLinkAddData(state, is_fatbin ? CU_JIT_INPUT_FATBINARY : CU_JIT_INPUT_PTX,
+                               const_cast<char*>(bytes.data()), bytes.size() + (is_fatbin ? 0 : 1),
+                               "resident", 1, &key, &value),
+        is_fatbin ? "" : bytes);
   }
   void* cubin = nullptr;
   std::size_t size_bytes = 0;

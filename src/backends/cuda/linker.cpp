@@ -151,9 +151,7 @@ void Linker::add(std::span<const std::shared_ptr<Kernel>> kernels) try {
     has_variables.push_back(found.has_value());
   }
   Executor loaded = load(light, members, false, quiescence);
-  if (has_heavy) {
-    executors_[1] = load(heavy, members, true, quiescence);
-  }
+  executors_[1] = has_heavy ? load(heavy, members, true, quiescence) : Executor{};
   executors_[0] = std::move(loaded);
   members_ = std::move(members);
   for (std::size_t index = 0; index < kernels.size(); ++index) {
@@ -316,12 +314,17 @@ void Linker::launch(CUfunction function, void* argument, RunSetup& setup, const 
         "launch the resident executor");
 }
 
+/// A stream may still ask for a heavy run after the last heavy kernel has gone.
+const Linker::Executor& Linker::executor_for(const RunShape& shape) const {
+  return executors_[shape.is_heavy && executors_[1].code ? 1 : 0];
+}
+
 void Linker::launch(RingRun run, const RunShape& shape, CUstream stream) const {
-  launch(executors_[shape.is_heavy ? 1 : 0].serve, &run, run.setup, shape, stream);
+  launch(executor_for(shape).serve, &run, run.setup, shape, stream);
 }
 
 void Linker::launch(ScheduleRun run, const RunShape& shape, CUstream stream) const {
-  launch(executors_[shape.is_heavy ? 1 : 0].replay, &run, run.setup, shape, stream);
+  launch(executor_for(shape).replay, &run, run.setup, shape, stream);
 }
 
 void Linker::launch(ChildRun run, u32 workers, CUstream stream) const {

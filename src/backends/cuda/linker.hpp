@@ -68,6 +68,7 @@ class Linker {
   Quiescence await_quiescence();
   Executor load(const std::string& cubin, const Members& members, bool is_heavy,
                 const Quiescence& quiescence);
+  [[nodiscard]] const Executor& executor_for(const RunShape& shape) const;
   void launch(CUfunction function, void* argument, executor::RunSetup& setup, const RunShape& shape,
               CUstream stream) const;
 
