@@ -9,6 +9,7 @@
 namespace ringlane {
 
 using detail::Access;
+using detail::DeviceState;
 using detail::GraphState;
 
 namespace {
@@ -32,6 +33,13 @@ std::string quote(std::string_view text) {
   return quoted + '"';
 }
 
+/// Adds a node with the work that `describe` returns for the graph's device.
+template <class Describe>
+Node add_node(const Graph& graph, Describe describe) {
+  GraphState& state = state_of(graph);
+  return detail::with_memory([&] { return state.add(describe(state.device())); });
+}
+
 }  // namespace
 
 Graph::Graph() = default;
@@ -40,47 +48,51 @@ Graph& Graph::operator=(Graph&&) noexcept = default;
 Graph::~Graph() = default;
 
 Node Graph::add(const Kernel& kernel, const Launch& launch, Arguments arguments) {
-  GraphState& graph = state_of(*this);
-  return detail::with_memory("add a node to a graph", [&] {
+  return add_node(*this, [&](DeviceState& device) {
     std::vector<detail::BufferAccess> accesses;
     auto work = std::make_shared_for_overwrite<detail::Work>();
-    detail::set_kernel_work(*work, graph.device(), kernel, launch, arguments, accesses);
+    detail::set_kernel_work(*work, device, kernel, launch, arguments, accesses);
     if (!accesses.empty()) {
       detail::refuse_graph(
           "reads() and writes() give edges only in Queue::record; add the edges yourself");
     }
-    return graph.add(std::move(work));
+    return detail::WorkPtr(std::move(work));
   });
 }
 
 Node Graph::add_copy(const Buffer& destination, const Buffer& source) {
-  return state_of(*this).add(detail::copy_work(state_of(*this).device(), destination, source));
+  return add_node(
+      *this, [&](DeviceState& device) { return detail::copy_work(device, destination, source); });
 }
 
 Node Graph::add_fill_bytes(const Buffer& destination, std::span<const std::byte> pattern) {
-  return state_of(*this).add(detail::fill_work(state_of(*this).device(), destination, pattern));
+  return add_node(
+      *this, [&](DeviceState& device) { return detail::fill_work(device, destination, pattern); });
 }
 
 Node Graph::add_host(std::function<void()> function) {
-  return state_of(*this).add(detail::host_work(std::move(function)));
+  return add_node(*this, [&](DeviceState&) { return detail::host_work(std::move(function)); });
 }
 
 Node Graph::add_native(std::function<void(NativeStream)> enqueue) {
-  return state_of(*this).add(detail::native_work(state_of(*this).device(), std::move(enqueue)));
+  return add_node(
+      *this, [&](DeviceState& device) { return detail::native_work(device, std::move(enqueue)); });
 }
 
 Node Graph::add_wait(const Condition& condition) {
-  return state_of(*this).add(detail::wait_of(condition));
+  return add_node(*this, [&](DeviceState&) { return detail::wait_of(condition); });
 }
 
 Node Graph::add_update(const Update& update) {
-  return state_of(*this).add(detail::update_of(update));
+  return add_node(*this, [&](DeviceState&) { return detail::update_of(update); });
 }
 
-Node Graph::add_barrier() { return state_of(*this).add(detail::BarrierWork{}); }
+Node Graph::add_barrier() {
+  return add_node(*this, [](DeviceState&) { return detail::BarrierWork{}; });
+}
 
 void Graph::add_edge(Node from, Node to) {
-  detail::with_memory("add an edge to a graph", [&] { state_of(*this).add_edge(from, to); });
+  detail::with_memory([&] { state_of(*this).add_edge(from, to); });
 }
 
 void Graph::set_name(Node node, std::string name) {

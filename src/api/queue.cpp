@@ -9,6 +9,7 @@
 namespace ringlane {
 
 using detail::Access;
+using detail::DeviceState;
 using detail::QueueState;
 using detail::Submission;
 using detail::Timepoint;
@@ -41,7 +42,7 @@ void refuse_recorded(const Submission& submission) {
 /// Submits or records a task. `describe` gives the submission its work.
 template <class Describe>
 Task send(QueueState& queue, const TaskOptions& options, Describe describe) {
-  return detail::with_memory("submit a task", [&] {
+  return detail::with_memory([&] {
     const detail::OperationPtr operation = queue.make_operation();
     describe(operation->submission);
     detail::apply_options(operation->submission, options);
@@ -61,13 +62,16 @@ Task send_kernel(QueueState& queue, const TaskOptions& options, const Kernel& ke
   });
 }
 
-Task send_work(QueueState& queue, const TaskOptions& options, detail::Work&& work) {
-  return send(queue, options, [&](Submission& submission) { submission.work = std::move(work); });
+/// `make` returns the task's work for the queue's device.
+template <class Make>
+Task send_work(QueueState& queue, const TaskOptions& options, Make make) {
+  return send(queue, options,
+              [&](Submission& submission) { submission.work = make(*queue.device); });
 }
 
 /// A task outside the user's queues that ends once any of `tasks` has succeeded, or all have
 /// failed.
-Timepoint join_any(detail::DeviceState& device, const std::vector<Task>& tasks) {
+Timepoint join_any(DeviceState& device, const std::vector<Task>& tasks) {
   struct Race {
     std::atomic<bool> is_decided{false};
     std::atomic<std::size_t> running;
@@ -113,7 +117,8 @@ Task Queue::submit(const Kernel& kernel, const Launch& launch, Arguments argumen
   detail::check_launch(state, launch);
   if (detail::PlainArguments plain;
       queue.recorder == nullptr && detail::bind_plain(state, arguments, plain)) {
-    if (Timepoint task = queue.try_launch(state, launch, plain); task.timeline) {
+    const auto launch_directly = [&] { return queue.try_launch(state, launch, plain); };
+    if (Timepoint task = detail::with_memory(launch_directly); task.timeline) {
       return Access::task(std::move(task));
     }
   }
@@ -149,7 +154,7 @@ Task Queue::repeat(const Graph& graph, const Repeat& repeat, const TaskOptions& 
   if (!repeat.until && repeat.max_rounds == Repeat{}.max_rounds) {
     refuse_task(queue, "the graph would repeat for ever; set `until` or `max_rounds`");
   }
-  return detail::with_memory("submit a graph", [&] {
+  return detail::with_memory([&] {
     const detail::OperationPtr operation = queue.make_operation();
     detail::apply_options(operation->submission, options);
     if (queue.recorder != nullptr && repeat.max_rounds == 1) {
@@ -163,27 +168,31 @@ Task Queue::repeat(const Graph& graph, const Repeat& repeat, const TaskOptions& 
 
 Task Queue::copy(const Buffer& destination, const Buffer& source,
                  const TaskOptions& options) const {
-  QueueState& queue = state_of(*this);
-  return send_work(queue, options, detail::copy_work(*queue.device, destination, source));
+  return send_work(state_of(*this), options, [&](DeviceState& device) {
+    return detail::copy_work(device, destination, source);
+  });
 }
 
 Task Queue::fill_bytes(const Buffer& destination, std::span<const std::byte> pattern,
                        const TaskOptions& options) const {
-  QueueState& queue = state_of(*this);
-  return send_work(queue, options, detail::fill_work(*queue.device, destination, pattern));
+  return send_work(state_of(*this), options, [&](DeviceState& device) {
+    return detail::fill_work(device, destination, pattern);
+  });
 }
 
 Task Queue::host_function(std::function<void()> function, const TaskOptions& options) const {
-  return send_work(state_of(*this), options, detail::host_work(std::move(function)));
+  return send_work(state_of(*this), options,
+                   [&](DeviceState&) { return detail::host_work(std::move(function)); });
 }
 
 Task Queue::native(std::function<void(NativeStream)> enqueue, const TaskOptions& options) const {
-  QueueState& queue = state_of(*this);
-  return send_work(queue, options, detail::native_work(*queue.device, std::move(enqueue)));
+  return send_work(state_of(*this), options, [&](DeviceState& device) {
+    return detail::native_work(device, std::move(enqueue));
+  });
 }
 
 Task Queue::barrier(const TaskOptions& options) const {
-  return send_work(state_of(*this), options, detail::BarrierWork{});
+  return send(state_of(*this), options, [](Submission&) {});
 }
 
 Task Queue::barrier_any(const std::vector<Task>& tasks, const TaskOptions& options) const {
@@ -204,7 +213,9 @@ Task Queue::after_stream(NativeStream stream, const TaskOptions& options) const 
   QueueState& queue = state_of(*this);
   detail::require_native_streams(*queue.device);
   refuse_if_recording(queue, "following a CUDA stream");
-  return send_work(queue, options, detail::FollowWork{queue.device->backend->record(stream)});
+  return send_work(queue, options, [&](DeviceState& device) {
+    return detail::FollowWork{device.backend->record(stream)};
+  });
 }
 
 Task Queue::so_far() const {

@@ -44,7 +44,9 @@ std::uint64_t Signal::wait(Comparison comparison, std::uint64_t value, Timeout t
     if (error) {
       std::rethrow_exception(error);
     }
-    if (checks) {
+    // Helping calls the driver, which another thread's cudaFree blocks until every kernel has
+    // ended. So it is left to the progress thread if a kernel may be waiting for this one.
+    if (checks && (signal.port.outbox == nullptr || !signal.has_waiting_writer())) {
       device.progress.poll();
       signal.poll_writers();
     }

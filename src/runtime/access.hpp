@@ -29,14 +29,19 @@ std::shared_ptr<T> hand_out(std::shared_ptr<const void> owner, std::shared_ptr<T
 
 [[noreturn]] void refuse_empty(const char* type);
 
+/// Made ahead, since a message takes memory too. Copying it does not.
+// NOLINTNEXTLINE(bugprone-throw-keyword-missing)
+inline const Error kNoHostMemory(
+    ErrorCode::out_of_memory,
+    "the host has too little memory for another task, node or edge; free some");
+
 /// Calls `body`, and turns std::bad_alloc into Error.
 template <class Body>
-auto with_memory(const char* deed, Body body) {
+auto with_memory(Body body) {
   try {
     return body();
   } catch (const std::bad_alloc&) {
-    throw Error(ErrorCode::out_of_memory,
-                std::string("the host has too little memory to ") + deed + "; free some");
+    throw Error(kNoHostMemory);
   }
 }
 

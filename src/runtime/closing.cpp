@@ -103,8 +103,15 @@ class OpenDevices {
  public:
   /// A back end has started its driver before the first call, so that driver outlasts drain_all().
   static OpenDevices& get() {
-    static auto* const devices = new OpenDevices;
-    return *devices;
+    // A forked child starts afresh: the devices are its parent's, and the lock may be held.
+    static std::atomic<OpenDevices*> current{new OpenDevices};
+    if (OpenDevices* inherited = current.load(); inherited->fork_guard_.is_forked()) {
+      auto* const fresh = new OpenDevices(inherited);
+      if (!current.compare_exchange_strong(inherited, fresh)) {
+        delete fresh;
+      }
+    }
+    return *current.load();
   }
 
   void add(const std::shared_ptr<DeviceState>& device) {
@@ -121,10 +128,9 @@ class OpenDevices {
   }
 
  private:
+  explicit OpenDevices(const OpenDevices* inherited = nullptr) : inherited_(inherited) {}
+
   void drain_all() {
-    if (fork_guard_.is_forked()) {
-      return;
-    }
     std::unique_lock lock(mutex_);
     const auto devices = devices_;
     lock.unlock();
@@ -136,6 +142,7 @@ class OpenDevices {
     }
   }
 
+  [[maybe_unused]] const OpenDevices* inherited_;  // Stays reachable, for leak checkers.
   ForkGuard fork_guard_;
   std::mutex mutex_;
   std::set<std::shared_ptr<DeviceState>> devices_;

@@ -73,7 +73,7 @@ std::optional<Verdict> await_conditions(const OperationPtr& operation) {
     } else if (error) {
       return Verdict{.kind = Verdict::Kind::failed, .error = std::move(error)};
     } else if (wait.signal->subscribe(wait, operation)) {
-      return Verdict{.kind = Verdict::Kind::awaits_signal, .signal = wait.signal};
+      return Verdict{.kind = Verdict::Kind::awaits_signal};
     }
   }
   return std::nullopt;
@@ -98,7 +98,7 @@ Verdict examine(const OperationPtr& operation, StreamAbility ability) {
 }
 
 void add_dataflow_dependencies(Operation& operation) {
-  auto& accesses = operation.submission.accesses;
+  const std::vector<BufferAccess> accesses = std::move(operation.submission.accesses);
   // All of a task's buffers are locked together, in one order, or two tasks could each come first.
   boost::container::small_vector<BufferState*, 4> buffers;
   for (const BufferAccess& access : accesses) {

@@ -20,9 +20,8 @@ struct Verdict {
 
   Kind kind = Kind::ready;
   std::exception_ptr error{};
-  /// What the operation has subscribed to. Someone must see to it that it is woken.
+  /// The timeline that the operation has subscribed to. Someone must see to it that it is woken.
   Timepoint point{};
-  std::shared_ptr<SignalState> signal{};
 };
 
 /// Goes on from where the last call stopped, so all calls together take linear time. When the

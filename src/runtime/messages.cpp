@@ -39,7 +39,7 @@ bool Messages::drain() {
     // The signal is alive: its destructor drains first.
     auto* signal = std::bit_cast<SignalState*>(message->subject);
     signal->modify(message->request, message->value);
-    device_.progress.note_change(signal->weak_from_this());
+    device_.progress.watch(signal->weak_from_this());
     abi::store<Order::release>(applied, message->stamp);  // Pairs with abi::await_applied.
   }
   return true;

@@ -13,6 +13,11 @@ void Operation::settle(Timepoint place, FailurePtr failure, Wakeups& wakeups) {
   if (met_conditions < submission.waits.size()) {
     submission.waits[met_conditions].signal->unsubscribe(*this);
   }
+  // Whoever has seen the task end may wrap new memory at the same address, so only the reclaimer
+  // may still have the old buffer by then. Nothing is deleted here, as the task is among its uses.
+  if (!submission.work.has_function()) {
+    submission.work = BarrierWork{};
+  }
   state = State::settled;
   place_ = std::move(place);
   failure_ = std::move(failure);
@@ -27,7 +32,6 @@ void Operation::release() {
   submission.after.clear();
   submission.waits = {};
   submission.updates = {};
-  submission.accesses = {};
   stream_waits.clear();
   running_part = {};
 }

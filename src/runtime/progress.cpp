@@ -44,13 +44,7 @@ void Progress::watch(const Timepoint& point) {
   wake();
 }
 
-void Progress::watch(const std::shared_ptr<SignalState>& signal) {
-  if (signal->changes_silently()) {
-    note_change(signal);
-  }
-}
-
-void Progress::note_change(std::weak_ptr<SignalState> signal) {
+void Progress::watch(std::weak_ptr<SignalState> signal) {
   {
     const std::scoped_lock lock(news_lock_);
     new_signals_.push_back(std::move(signal));

@@ -21,9 +21,8 @@ class Progress {
 
   /// An operation has subscribed to it. Nothing is polled that wakes its subscribers by itself.
   void watch(const Timepoint& point);
-  void watch(const std::shared_ptr<SignalState>& signal);
-  /// The signal was changed by a thread that cannot wake its subscribers.
-  void note_change(std::weak_ptr<SignalState> signal);
+  /// The signal may have changed unnoticed. It is polled once, and then while it changes silently.
+  void watch(std::weak_ptr<SignalState> signal);
   void set_deadline(std::int64_t time_ns, const OperationPtr& operation);
 
   /// Wakes the operations that can go on, unless another thread is doing so. A thread that waits

@@ -37,6 +37,37 @@ bool is_resolved_on_host(const Work& work, Backend& backend) {
           !backend.can_run_indirect(*kernel->kernel->loaded, kernel->launch));
 }
 
+/// Makes a new operation known to its resources, and to the progress thread if that has a part.
+void announce(const OperationPtr& operation) {
+  const Submission& submission = operation->submission;
+  const std::shared_ptr<DeviceState>& device = operation->device;
+  const Timepoint self = operation->end();
+  submission.work.for_each_resource([&](const Resource& resource) { resource.add_use(self); });
+  for (const SignalUpdate& update : submission.updates) {
+    update.signal->add_use(self);
+  }
+  for (const BufferAccess& access : submission.accesses) {
+    if (access.region.buffer) {
+      access.region.buffer->add_use(self);
+    }
+  }
+  if (!submission.accesses.empty()) {
+    add_dataflow_dependencies(*operation);
+  }
+  if (operation->is_traced) {
+    for (const Dependency& dependency : submission.after) {
+      if (dependency.point.timeline && dependency.point.timeline->device == device) {
+        operation->traced_dependencies.push_back(key_of(dependency.point));
+      }
+    }
+    device->progress.request_maintenance();
+  }
+  if (submission.wait_timeout != kForever && !submission.waits.empty()) {
+    device->progress.set_deadline(deadline_ns(operation->submitted_ns, submission.wait_timeout),
+                                  operation);
+  }
+}
+
 }  // namespace
 
 QueueState::QueueState(std::shared_ptr<DeviceState> owner, QueueOptions queue_options, u64 id,
@@ -151,35 +182,15 @@ void QueueState::await_room(Lock& lock) {
 
 void QueueState::enter(const OperationPtr& operation, Wakeups& wakeups) {
   Submission& submission = operation->submission;
-  const Timepoint self = operation->end();
   operation->name = &submission.work.name();
   operation->submitted_ns = now_ns();
   operation->key = {identity->id, ++operation_count_ | kOperationBit};
-  operation->in_queue = operations_.insert(operations_.end(), operation);
-
-  submission.work.for_each_resource([&](const Resource& resource) { resource.add_use(self); });
-  for (const SignalUpdate& update : submission.updates) {
-    update.signal->add_use(self);
-  }
-  for (const BufferAccess& access : submission.accesses) {
-    if (access.region.buffer) {
-      access.region.buffer->add_use(self);
-    }
-  }
-  if (!submission.accesses.empty()) {
-    add_dataflow_dependencies(*operation);
-  }
-  if (operation->is_traced) {
-    for (const Dependency& dependency : submission.after) {
-      if (dependency.point.timeline && dependency.point.timeline->device == device) {
-        operation->traced_dependencies.push_back(key_of(dependency.point));
-      }
-    }
-    device->progress.request_maintenance();
-  }
-  if (submission.wait_timeout != kForever && !submission.waits.empty()) {
-    device->progress.set_deadline(deadline_ns(operation->submitted_ns, submission.wait_timeout),
-                                  operation);
+  try {
+    announce(operation);
+    operation->in_queue = operations_.insert(operations_.end(), operation);
+  } catch (const std::bad_alloc&) {
+    operation->settle({}, nullptr, wakeups);  // Or its buffers would wait for it for ever.
+    throw;
   }
 
   if (options.ordered) {
@@ -197,7 +208,7 @@ void QueueState::enter(const OperationPtr& operation, Wakeups& wakeups) {
     advance(operation, wakeups);
   }
   operation->is_late = true;
-  if (is_blocking && !is_seen_by_default_stream(self)) {
+  if (is_blocking && !is_seen_by_default_stream(operation->end())) {
     note_unseen_task(*this);
   }
 }
@@ -266,7 +277,6 @@ bool QueueState::try_start(const OperationPtr& operation, Wakeups& wakeups) {
         verdict.point.timeline->device->progress.watch(verdict.point);
         return false;
       case Verdict::Kind::awaits_signal:
-        verdict.signal->device().progress.watch(verdict.signal);
         return false;
       case Verdict::Kind::ready:
         break;

@@ -87,6 +87,10 @@ bool SignalState::subscribe(const SignalWait& wait, const OperationPtr& operatio
   const bool has_threshold = wait.until == abi::Until::at_least || wait.until == abi::Until::equal;
   operation->subscription =
       subscribers_.emplace(has_threshold ? wait.value : 0, std::pair{operation, &wait});
+  // A writer counts even if it has ended, which may have been after the word was read.
+  if (is_external || (port.outbox == nullptr && !writers_.empty())) {
+    device().progress.watch(weak_from_this());
+  }
   return true;
 }
 
@@ -132,7 +136,7 @@ void SignalState::add_writer(const Timepoint& end) {
   if (port.outbox != nullptr) {
     device().messages.expect(end);
   } else if (has_subscribers_.load()) {
-    device().progress.watch(shared_from_this());
+    device().progress.watch(weak_from_this());  // The task may have changed it already.
   }
 }
 
@@ -140,6 +144,13 @@ bool SignalState::has_writers() {
   const std::scoped_lock lock(mutex_);
   std::erase_if(writers_, std::mem_fn(&Timepoint::is_over));
   return !writers_.empty();
+}
+
+bool SignalState::has_waiting_writer() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(writers_, [](const Timepoint& writer) {
+    return !writer.is_over() && stream_of(writer).stream().may_be_waiting();
+  });
 }
 
 void SignalState::poll_writers() {

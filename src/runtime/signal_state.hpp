@@ -45,6 +45,8 @@ class SignalState : public Resource, public std::enable_shared_from_this<SignalS
   /// A task in a stream may change the signal until `end`.
   void add_writer(const Timepoint& end);
   [[nodiscard]] bool has_writers();
+  /// Whether one of them is a kernel that may be waiting for the host.
+  [[nodiscard]] bool has_waiting_writer() const;
   /// Hurries them along, and notices if their device is lost.
   void poll_writers();
   /// Whether a change can come with no call of wake(), so that subscribers need it polled.

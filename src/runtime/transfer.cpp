@@ -31,14 +31,21 @@ void copy_through_host(const Region& to, const Region& from) {
 void await_use(const Timepoint& use) {
   constexpr std::chrono::seconds kPatience{5};
   const Awaited awaited = use.timeline->device->awaited();
+  bool has_explained = false;
   for (Backoff backoff(awaited, kPatience); !await(use, backoff); backoff = {awaited, kPatience}) {
-    if (const auto condition = awaited_condition(use);
-        condition && !condition->signal->is_external && !condition->signal->has_writers()) {
-      throw Error(ErrorCode::timeout,
-                  fmt::format("buffer: a blocking copy or fill comes after {}, which has waited {} "
-                              "for {}; wait for that task first, or use another queue's copy",
-                              use.timeline->title(use.value), format_duration(kPatience),
-                              condition->describe()));
+    const auto condition = awaited_condition(use);
+    if (!condition) {
+      continue;
+    }
+    const std::string message = fmt::format(
+        "buffer: a blocking copy or fill comes after {}, which has waited {} for {}; wait for that "
+        "task first, or use another queue's copy",
+        use.timeline->title(use.value), format_duration(kPatience), condition->describe());
+    if (!condition->signal->is_external && !condition->signal->has_writers()) {
+      throw Error(ErrorCode::timeout, message);
+    }
+    if (!std::exchange(has_explained, true)) {
+      fmt::print(stderr, "ringlane: {}\n", message);
     }
   }
 }

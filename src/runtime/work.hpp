@@ -143,6 +143,11 @@ struct Work
 
   /// Whether it is a stream's commands. These come first in the list above.
   [[nodiscard]] bool is_command() const;
+  /// Whether it holds a function, whose destructor may run any code.
+  [[nodiscard]] bool has_function() const {
+    return as<HostWork>() != nullptr || as<NativeWork>() != nullptr ||
+           as<ContinuationWork>() != nullptr;
+  }
   /// The kernel's name, or the kind of work.
   [[nodiscard]] const Name& name() const;
   /// As in Backend::is_brief.

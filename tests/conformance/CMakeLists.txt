@@ -6,6 +6,7 @@ add_executable(ringlane-conformance
   ../support/main.cpp
   capability_test.cpp
   crossing_test.cpp
+  defaults_test.cpp
   device_test.cpp
   executor_test.cpp
   generated_kernels_test.cpp
@@ -21,7 +22,7 @@ add_executable(ringlane-conformance
   thread_kernels_test.cpp
   time_test.cpp)
 foreach(file blocks.cl blocks.cu device_api.cu language.cl tasks.cl tasks.cu threads.cl threads.cu
-             warps.cu)
+             waiting.cu warps.cu)
   string(MAKE_C_IDENTIFIER ${file} name)
   ringlane_embed(ringlane-conformance ${name} kernels/${file})
 endforeach()

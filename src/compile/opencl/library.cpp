@@ -1,6 +1,5 @@
 #include "compile/opencl/library.hpp"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,25 +7,16 @@
 #include <mutex>
 #include <ringlane/error.hpp>
 
+#include "base/library.hpp"
 #include "compile/source.hpp"
 
 namespace ringlane::opencl {
 namespace {
 
 Api load_api() {
-  constexpr const char* kLibrary = "libOpenCL.so.1";
-  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
-  const auto find = [&](const char* name) {
-    void* function = library == nullptr ? nullptr : dlsym(library, name);
-    if (function == nullptr) {
-      throw Error(ErrorCode::unsupported,
-                  fmt::format("there is no {} for OpenCL 1.2; install ocl-icd-libopencl1 and your "
-                              "device's driver",
-                              kLibrary));
-    }
-    return function;
-  };
-#define RINGLANE_FIND(name) reinterpret_cast<decltype(&::name)>(find(#name)),
+  const SharedLibrary library("libOpenCL.so.1",
+                              "install ocl-icd-libopencl1 and your device's driver for OpenCL 1.2");
+#define RINGLANE_FIND(name) library.get<decltype(::name)>(#name),
   return {RINGLANE_OPENCL_FUNCTIONS(RINGLANE_FIND)};
 #undef RINGLANE_FIND
 }
