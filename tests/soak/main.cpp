@@ -20,7 +20,7 @@ struct Settings {
   std::string device;
   u64 seconds = 60;
   u64 seed = Clock::now().time_since_epoch().count();
-  u64 threads = 8;
+  u64 threads = 10;
   u64 patience = 60;
 };
 
@@ -37,14 +37,16 @@ struct Scene {
 };
 
 // A kernel that waits holds its worker, and a GPU loads no code meanwhile: hence one at a time.
-std::array<Scene, 8> scenes{{{"web", web, 1},
-                             {"graph", graph, 1},
-                             {"burst", burst, 2},
-                             {"stream", streaming, 4, 2},
-                             {"compile", compiling, 8, 1},
-                             {"rally", rally, 4},
-                             {"rally with a kernel", rally_with_kernel, 8, 1},
-                             {"family", family, 4}}};
+std::array<Scene, 10> scenes{{{"web", web, 1},
+                              {"graph", graph, 1},
+                              {"burst", burst, 2},
+                              {"stream", streaming, 4, 2},
+                              {"compile", compiling, 8, 1},
+                              {"rally", rally, 4},
+                              {"rally with a kernel", rally_with_kernel, 8, 1},
+                              {"family", family, 4},
+                              {"meeting", meeting, 4, 1},
+                              {"foreign", foreign, 2, 2}}};
 
 /// What a thread is doing, for the watchdog. Relaxed, or ThreadSanitizer would take these for
 /// synchronisation between the players, and miss races.
@@ -96,7 +98,8 @@ void play(Commons& commons, u32 number) {
   Player player(commons, mix(settings.seed) + number);
   Scene* scene = &scenes[number % scenes.size()];
   do {
-    if (scene->playing.fetch_add(1, kRelaxed) < scene->most_at_once) {
+    const bool suits = scene->play != foreign || commons.device.capabilities().native_streams;
+    if (scene->playing.fetch_add(1, kRelaxed) < scene->most_at_once && suits) {
       attempt(posts[number + 1], scene->name, [&] { scene->play(player); });
       scene->played.fetch_add(1, kRelaxed);
     }

@@ -1,14 +1,9 @@
-// Scenes of one queue.
+// Scenes of one queue, or of a few.
 #include "embedded/soak_variant_cu.hpp"
 #include "soak.hpp"
 
 namespace soak {
 namespace {
-
-void check_word(std::string_view what, const Buffer& word, u64 expected) {
-  const u64 found = read_word(word);
-  check(found == expected, "{}: the result is {:#x}, not {:#x}", what, found, expected);
-}
 
 /// The host's side of a rally. The ball is plain memory, which only the signal keeps in order.
 void serve(Player& player, const Signal& turn, const Buffer& ball, u32 rounds) {
@@ -75,6 +70,7 @@ void burst(Player& player) {
 
 /// Kernels that submit kernels.
 void family(Player& player) {
+  const std::shared_lock no_frees(player.commons.whole_gpu);
   const Queue queue = player.queue({.capacity_tasks = player.pick<std::size_t>({64, 1024})});
   const Kernel split = player.kernel("split");
   u64 expected = player.next();
@@ -110,15 +106,46 @@ void rally(Player& player) {
 /// The same with one running kernel. A signal whose home is the host needs no call of a GPU's
 /// driver, which could be waiting for that kernel.
 void rally_with_kernel(Player& player) {
+  const std::shared_lock no_frees(player.commons.whole_gpu);
   const Queue queue = player.queue({.capacity_tasks = 64});
   const Signal turn = player.device.make_signal({.home = SignalHome::host});
   const Buffer ball = player.device.allocate(sizeof(u64), Memory::host);
   const u32 rounds = player.size(4);
-  const Timeout patience = 2 * player.commons.patience;  // So that the watchdog's dump shows it.
   const Task task = queue.submit(player.kernel("answer"), {.path = player.path()}, turn, ball,
-                                 rounds, patience.count());
+                                 rounds, player.patience_ns());
   serve(player, turn, ball, rounds);
   task.wait();
+}
+
+/// Blocks that wait for one another: those of one kernel, or of several that are submitted in turn.
+void meeting(Player& player) {
+  const std::shared_lock no_frees(player.commons.whole_gpu);
+  const bool ordered = player.one_in(2);
+  const u32 kernels = player.size(3);
+  const u32 blocks = player.size(2);
+  std::vector<Queue> queues(ordered ? kernels : 1);
+  for (Queue& queue : queues) {
+    queue = player.queue({.ordered = ordered});
+  }
+  u64 arrived = 0;
+  u64 expected = player.next();
+  const Buffer arrivals = player.device.upload(std::span{&arrived, 1});
+  const Buffer sum = player.device.upload(std::span{&expected, 1});
+  for (u32 rounds = player.size(3); rounds > 0; --rounds) {
+    arrived += kernels * blocks;
+    for (u32 kernel = 0; kernel < kernels; ++kernel) {
+      const u64 key = player.next();
+      queues[kernel % queues.size()].submit(
+          player.kernel("meet"),
+          {.grid = blocks, .block = player.pick({1, 32, 33}), .path = player.path()}, arrivals,
+          arrived, sum, key, player.patience_ns());
+      expected += blocks * mix(key);
+    }
+    for (const Queue& queue : queues) {
+      queue.wait();
+    }
+  }
+  check_word("meeting", sum, expected);
 }
 
 /// Loads a program beside the others' work, and lets go of it while its tasks are queued.

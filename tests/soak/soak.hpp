@@ -8,6 +8,7 @@
 #include <chrono>
 #include <initializer_list>
 #include <ringlane/ringlane.hpp>
+#include <shared_mutex>
 #include <span>
 #include <string>
 #include <thread>
@@ -54,6 +55,9 @@ struct Commons {
   /// Set by the main thread for an idle gap. Players then count themselves in Player::rest.
   std::atomic<bool> gap{false};
   std::atomic<u32> resting{0};
+  /// A call such as cudaFree waits for every kernel, and keeps launches out meanwhile. As in any
+  /// CUDA program, it must not come between two that need each other, whose scenes share this lock.
+  std::shared_mutex whole_gpu;
 };
 
 /// Prints `what`, the seed and the device's dump, and ends the process. Any thread may call it.
@@ -79,6 +83,11 @@ inline u64 read_word(const Buffer& buffer) {
   return word;
 }
 
+inline void check_word(std::string_view what, const Buffer& word, u64 expected) {
+  const u64 found = read_word(word);
+  check(found == expected, "{}: the result is {:#x}, not {:#x}", what, found, expected);
+}
+
 struct Player : Random {
   Player(Commons& shared, u64 seed) : Random(seed), commons(shared), device(shared.device) {}
 
@@ -92,6 +101,9 @@ struct Player : Random {
   }
 
   [[nodiscard]] Kernel kernel(std::string_view name) const { return commons.program.kernel(name); }
+
+  /// For a kernel that waits. It outlasts the watchdog, whose dump then shows it.
+  [[nodiscard]] u64 patience_ns() const { return Timeout(2 * commons.patience).count(); }
 
   Memory memory() { return pick({Memory::device, Memory::host}); }
   Path path() { return one_in(4) ? Path::launch : Path::automatic; }
@@ -127,6 +139,8 @@ void burst(Player& player);
 void family(Player& player);
 void rally(Player& player);
 void rally_with_kernel(Player& player);
+void meeting(Player& player);
+void foreign(Player& player);
 void compiling(Player& player);
 void web(Player& player);
 void graph(Player& player);

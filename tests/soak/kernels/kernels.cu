@@ -1,4 +1,5 @@
 #include <ringlane/device/api.cuh>
+#include <ringlane/device/clock.cuh>
 #include <ringlane/device/stream.cuh>
 
 #include "common.hpp"
@@ -20,6 +21,16 @@ __device__ void follow(u64* table, const Recipe& recipe, u64 key) {
     }
     table[recipe.row * recipe.width + column] = mix(sum);
   }
+}
+
+/// Returns false if the word stays below `least` for too long.
+__device__ bool await(const volatile u64* word, u64 least, u64 patience_ns) {
+  for (const u64 start_ns = ringlane::abi::now_ns(); *word < least;) {
+    if (ringlane::abi::now_ns() - start_ns > patience_ns) {
+      return false;
+    }
+  }
+  return true;
 }
 
 extern "C" {
@@ -73,6 +84,17 @@ __global__ void answer(SignalRef turn, u64* ball, u32 rounds, u64 patience_ns) {
     *ball = mix(*ball);
     turn.add(1);
   }
+}
+
+/// Each block counts itself in, and adds mix(key) to the sum once `expected` blocks have.
+__global__ void meet(u64* arrivals, u64 expected, u64* sum, u64 key, u64 patience_ns) {
+  if (threadIdx.x == 0) {
+    atomicAdd(arrivals, 1ull);
+    if (await(arrivals, expected, patience_ns)) {
+      atomicAdd(sum, mix(key));
+    }
+  }
+  __syncthreads();
 }
 
 __global__ void scramble(const u32* page, u64 bytes, u64 sequence, u64* out, u64 key) {
