@@ -102,9 +102,9 @@ TEST_F(Nvrtc, GivesPtxACubinAndResources) {
 TEST_F(Nvrtc, LaunchesAKernelThatNeedsManyRegistersAndReportsSpills) {
   constexpr std::string_view kSource = R"(
     __global__ void hoard(volatile float* data) {
-      float held[80];
-      _Pragma("unroll") for (int i = 0; i < 80; ++i) held[i] = data[i];
-      _Pragma("unroll") for (int i = 0; i < 80; ++i) data[i] = held[79 - i];
+      float held[160];
+      _Pragma("unroll") for (int i = 0; i < 160; ++i) held[i] = data[i];
+      _Pragma("unroll") for (int i = 0; i < 160; ++i) data[i] = held[159 - i];
     })";
   const KernelInfo free = build(kSource).kernels.at(0);
   EXPECT_EQ(free.path, Path::launch);

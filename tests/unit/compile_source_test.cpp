@@ -226,14 +226,14 @@ TEST(Resources, ComeFromTheAssemblersLogAndLimitTheKernel) {
   std::vector<KernelInfo> kernels{{.symbol = "k", .max_block = 1024, .path = Path::resident}};
   read_resources(R"(ptxas info    : Function properties for k
     24 bytes stack frame, 16 bytes spill stores, 20 bytes spill loads
-ptxas info    : Used 65 registers, used 1 barriers, 256 bytes smem, 368 bytes cmem[0]
+ptxas info    : Used 129 registers, used 1 barriers, 256 bytes smem, 368 bytes cmem[0]
 ptxas info    : Function properties for helper
     0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads)",
                  kernels);
   KernelInfo& kernel = kernels[0];
   EXPECT_EQ(kernel.spill_bytes, 16);
   EXPECT_EQ(kernel.shared_bytes, 256);
-  EXPECT_EQ(kernel.max_block, 896);
+  EXPECT_EQ(kernel.max_block, 384);
 
   KernelInfo fitting = kernel;
   fitting.registers = kMaxResidentRegisters;
@@ -241,7 +241,7 @@ ptxas info    : Function properties for helper
   EXPECT_EQ(fitting.path, Path::resident);
   apply_register_limit(kernel);
   EXPECT_EQ(kernel.path, Path::launch);
-  EXPECT_TRUE(mentions(kernel.reason, "65 registers"));
+  EXPECT_TRUE(mentions(kernel.reason, "129 registers"));
 }
 
 }  // namespace
