@@ -1,5 +1,7 @@
 """Submissions beside CuPy's launches."""
 
+import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,15 +20,28 @@ extern "C" __global__ void saxpy(float a, const float* x, float* y, int n) {
 """
 BLOCK = 256
 RUNS = 15
+WARM_UP_SECONDS = 1
 
 
 def time_saxpy(run: Callable[[], None], count: int, read: Callable[[], Any]) -> float:
     """`run` adds `count` to every element of what `read` gives."""
+    before = read()
     run()
-    np.testing.assert_array_equal(read(), count)
+    np.testing.assert_array_equal(read(), before + count)
     figure = median_us(run, RUNS) / count
-    np.testing.assert_array_equal(read(), count * (1 + RUNS))
+    np.testing.assert_array_equal(read(), before + count * (1 + RUNS))
     return figure
+
+
+def warm_up(device: rl.Device, run: Callable[[], None]) -> None:
+    """Until the kernel has been adapted in the background, and has run resident."""
+
+    def resident_tasks() -> int:
+        return sum(row.tasks for row in device.report() if row.path == "resident")
+
+    before, deadline = resident_tasks(), time.monotonic() + WARM_UP_SECONDS
+    while resident_tasks() <= before and time.monotonic() < deadline:
+        run()
 
 
 def submissions(device: rl.Device, count: int, blocks: int, waits: bool, tensors: bool) -> float:
@@ -48,7 +63,12 @@ def submissions(device: rl.Device, count: int, blocks: int, waits: bool, tensors
         queue.wait()
 
     read = (lambda: y.cpu().numpy()) if tensors else y.numpy
-    return time_saxpy(one_by_one if waits else back_to_back, count, read)
+    run = one_by_one if waits else back_to_back
+    warm_up(device, run)
+    figure = time_saxpy(run, count, read)
+    for row in device.report():
+        print(f"  {row.tasks} {row.path}: {row.reason}", file=sys.stderr)
+    return figure
 
 
 def launches(count: int, blocks: int, waits: bool) -> float:
