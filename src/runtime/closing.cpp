@@ -34,7 +34,8 @@ Remainder remainder_of(DeviceState& device) {
     // Operations first: one that is settled meanwhile then shows in its stream.
     std::ranges::move(queue->operations(), std::back_inserter(left.operations));
     for (const auto& stream : queue->streams()) {
-      left.completed_commands += stream->stream().completed();
+      // A warm stream's word passes its tail, and goes on growing with each lease.
+      left.completed_commands += std::min(stream->stream().completed(), stream->stream().tail());
       if (!stream->tail().poll()) {
         (stream->stream().may_be_waiting() ? left.may_be_stuck : left.is_working) = true;
       }

@@ -73,7 +73,7 @@ class Process(ScriptTest):
         other = device.make_queue()
         stuck.add_done_callback(lambda _: None)
         queue.host(print)
-        pipeline = rl.stream.Pipeline(device, stage, source=iter(lambda: bytes(16), None))
+        pipeline = rl.stream.Pipeline(device, stage, pages=64, source=iter(lambda: bytes(16), None))
         for call in [stuck.wait, lambda: list(pipeline),
                      lambda: other.submit(increment, counter, np.int8(1)),
                      lambda: other.host(lambda: time.sleep(0.001)).done()]:
