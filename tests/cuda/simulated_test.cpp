@@ -244,6 +244,19 @@ TEST_F(Simulated, MuchFreedMemoryComesBackBesideAWarmRun) {
   EXPECT_TRUE(eventually([&] { return counts().allocations <= allocations; }));
 }
 
+TEST_F(Simulated, AWaitingKernelThatHasEndedKeepsNoLinkOutBesideAWarmRun) {
+  const Queue warm = device_.make_queue({.keep_warm = true});
+  const Program later = device_.compile(std::string(kHeader) + step_kernel("later", 3));
+  warm.submit(program_.kernel("step31"), {.path = Path::resident}, word_, 1).wait(kPatience);
+  queue_.submit(program_.kernel("await"), {.path = Path::resident}, word_).wait(kPatience);
+  EXPECT_TRUE(eventually([&] {
+    warm.submit(later.kernel("later"), {}, word_, 1).wait(kPatience);
+    return std::ranges::any_of(device_.report(), [](const KernelReport& row) {
+      return row.kernel == "later" && row.path == Path::resident;
+    });
+  }));
+}
+
 TEST_F(Simulated, AFailedAllocationFreesWhatWasReleased) {
   constexpr std::size_t kBytes = std::size_t{20} << 20U;
   std::vector<Buffer> buffers;

@@ -150,7 +150,7 @@ class CudaBackend final : public detail::Backend {
     // is known of the application's own.
     const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds{1};
     await_adapted(loaded, [&] {
-      return has_waiting_kernel() ||
+      return context_->has_waiting_kernel() ||
              (context_->linker.is_kept_out() && std::chrono::steady_clock::now() > limit);
     });
     if (kernel.stage() == Kernel::Stage::refused && kernel.refusal() != kLaunchesOnlyReason) {
@@ -312,13 +312,6 @@ class CudaBackend final : public detail::Backend {
       context_->linker.ask(*sibling.kernel);
     }
     context_->linker.await(*kernel, gives_up);
-  }
-
-  [[nodiscard]] bool has_waiting_kernel() const {
-    const auto lock = context_->lock_streams();
-    return std::ranges::any_of(context_->streams(), [](const Stream* stream) {
-      return stream->may_be_waiting() && stream->query() == CUDA_ERROR_NOT_READY;
-    });
   }
 
   [[nodiscard]] std::optional<std::string> check_cooperative(const Kernel& kernel,

@@ -160,6 +160,13 @@ void Context::release_ended() {
   });
 }
 
+bool Context::has_waiting_kernel() {
+  const auto lock = lock_streams();
+  return std::ranges::any_of(streams_, [](const Stream* stream) {
+    return stream->may_be_waiting() && stream->query() == CUDA_ERROR_NOT_READY;
+  });
+}
+
 bool Context::has_foreign_waits() {
   release_ended();
   const std::scoped_lock lock(mutex_);

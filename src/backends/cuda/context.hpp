@@ -77,6 +77,8 @@ class Context final : private detail::Allocator {
   void prepare_for_runs();
   /// Keeps `owner` until the work now in the stream has ended. Needs the context current.
   void release_after(CUstream stream, std::shared_ptr<void> owner, bool may_wait = false);
+  /// Whether a kernel that may wait is running or queued. Asks the driver.
+  [[nodiscard]] bool has_waiting_kernel();
   /// Whether a stream that is not ours waits for a task.
   [[nodiscard]] bool has_foreign_waits();
   /// The driver copies from host to host on the calling thread, once the stream has drained, and

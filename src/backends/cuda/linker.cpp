@@ -244,7 +244,7 @@ Quiescence Linker::await_quiescence() {
   constexpr std::chrono::microseconds kLongestPatience = 4 * Quiescence::kFirstPatience;
   for (auto pause = Quiescence::kFirstPatience;; pause = std::min(2 * pause, kLongestPause)) {
     // A kernel that waits may be waiting for what an attempt holds back.
-    if (context_.waiting_blocks.load() == 0 || Quiescence::is_near()) {
+    if (!context_.has_waiting_kernel()) {
       if (std::optional<Quiescence> quiescence =
               Quiescence::attempt(std::min(2 * pause, kLongestPatience))) {
         is_kept_out_.store(false, std::memory_order_relaxed);
