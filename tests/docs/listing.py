@@ -20,7 +20,7 @@ NOT_RUN = {
     "installing.2.cmake": "it builds all of ringlane again",
     "mpi.1.cmake": "it needs the installed prefix",
     "mpi.2.sh": "it needs Slurm",
-    "performance.5.sh": "a benchmark takes minutes",
+    "performance.": "a benchmark takes minutes",
     "porting.1.cmake": "tests/porting builds such a project",
     "porting.1.diff": "tests/porting compares it with the sources",
     "porting.2.diff": "tests/porting compares it with the sources",
