@@ -40,15 +40,16 @@ class Argument {
     indirect,
   };
 
-  template <std::signed_integral T>
-  Argument(T value)
+  template <std::signed_integral Value>
+  Argument(Value value)
       : Argument(Kind::signed_integer, static_cast<std::uint64_t>(std::int64_t{value}), nullptr) {}
-  template <std::unsigned_integral T>
-  Argument(T value)
-      : Argument(std::same_as<T, bool> ? Kind::boolean : Kind::unsigned_integer, value, nullptr) {}
-  template <class T>
-    requires std::is_enum_v<T>
-  Argument(T value) : Argument(static_cast<std::underlying_type_t<T>>(value)) {}
+  template <std::unsigned_integral Value>
+  Argument(Value value)
+      : Argument(std::same_as<Value, bool> ? Kind::boolean : Kind::unsigned_integer, value,
+                 nullptr) {}
+  template <class Value>
+    requires std::is_enum_v<Value>
+  Argument(Value value) : Argument(static_cast<std::underlying_type_t<Value>>(value)) {}
   Argument(double value) : Argument(Kind::floating, std::bit_cast<std::uint64_t>(value), nullptr) {}
   Argument(float value) : Argument(double{value}) {}
 
@@ -58,9 +59,9 @@ class Argument {
   Argument(std::nullptr_t) : Argument(Kind::pointer, 0, nullptr) {}
 
   /// A struct, by value. Its size must be the parameter's.
-  template <Plain T>
-    requires(std::is_class_v<T> || std::is_union_v<T>) && (!std::same_as<T, Argument>)
-  Argument(const T& value) : Argument(Kind::structure, sizeof(T), &value) {}
+  template <Plain Value>
+    requires(std::is_class_v<Value> || std::is_union_v<Value>) && (!std::same_as<Value, Argument>)
+  Argument(const Value& value) : Argument(Kind::structure, sizeof(Value), &value) {}
 
   Argument(const Buffer& buffer) : Argument(Kind::buffer, 0, &buffer) {}
 
@@ -111,8 +112,8 @@ inline Argument indirect(const Buffer& value) { return {Argument::Kind::indirect
 using Arguments = std::span<const Argument>;
 
 /// Anything that a kernel can be given, other than a list of such things.
-template <class T>
+template <class Value>
 concept KernelArgument =
-    std::convertible_to<const T&, Argument> && !std::convertible_to<const T&, Arguments>;
+    std::convertible_to<const Value&, Argument> && !std::convertible_to<const Value&, Arguments>;
 
 }  // namespace ringlane

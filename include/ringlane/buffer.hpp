@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <ringlane/standard.hpp>
 #include <span>
 #include <type_traits>
 
@@ -19,16 +19,17 @@ enum class Memory : std::uint8_t {
 };
 
 /// A value whose bytes can be handed to a device.
-template <class T>
-concept Plain = std::is_trivially_copyable_v<T>;
+template <class Value>
+concept Plain = std::is_trivially_copyable_v<Value>;
 
 /// A range of memory that kernels can use. Copies and views share it. It is freed once the last of
 /// them is gone and every task that was given it has ended, so a Buffer may be destroyed at any
 /// time.
 ///
 /// upload, download, fill and copy_from block until done. They first wait for the tasks that were
-/// given the buffer, or any view of it; from a host function, only for those that have started. If
-/// such a task waits five seconds for a signal that only this process can change, they throw Error.
+/// given the buffer or any view of it, as an argument or in TaskOptions; from a host function, only
+/// for those that have started. If such a task waits five seconds for a signal that only this
+/// process can change, they throw Error.
 class Buffer {
  public:
   /// Empty; a kernel sees it as a null pointer.
@@ -41,29 +42,29 @@ class Buffer {
   [[nodiscard]] void* data() const noexcept;
 
   /// The contents, in place. Throws Error unless the host can touch them, and they are aligned.
-  template <Plain T>
-  [[nodiscard]] std::span<T> host_span() const {
-    return {static_cast<T*>(host_data(alignof(T))), size_bytes_ / sizeof(T)};
+  template <Plain Value>
+  [[nodiscard]] std::span<Value> host_span() const {
+    return {static_cast<Value*>(host_data(alignof(Value))), size_bytes_ / sizeof(Value)};
   }
 
   /// Part of this buffer. Throws Error if it does not lie inside.
   [[nodiscard]] Buffer view(std::size_t offset_bytes, std::size_t size_bytes) const;
 
   /// Writes `values` at the start. Throws Error if they do not fit.
-  template <Plain T, std::size_t N>
-  void upload(std::span<T, N> values) const {
+  template <Plain Value, std::size_t kExtent>
+  void upload(std::span<Value, kExtent> values) const {
     upload_bytes(std::as_bytes(values));
   }
 
   /// Fills `values` from the start. Throws Error if the buffer is shorter.
-  template <Plain T, std::size_t N>
-  void download(std::span<T, N> values) const {
+  template <Plain Value, std::size_t kExtent>
+  void download(std::span<Value, kExtent> values) const {
     download_bytes(std::as_writable_bytes(values));
   }
 
   /// Repeats `value`, whose size must divide the buffer's.
-  template <Plain T>
-  void fill(const T& value) const {
+  template <Plain Value>
+  void fill(const Value& value) const {
     fill_bytes(std::as_bytes(std::span{&value, 1}));
   }
 

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <ringlane/buffer.hpp>
 #include <ringlane/bus.hpp>
 #include <ringlane/graph.hpp>
@@ -10,6 +9,7 @@
 #include <ringlane/program.hpp>
 #include <ringlane/queue.hpp>
 #include <ringlane/signal.hpp>
+#include <ringlane/standard.hpp>
 #include <ringlane/time.hpp>
 #include <span>
 #include <string>
@@ -58,8 +58,8 @@ struct DeviceOptions {
   /// The most multiprocessors that a queue's resident tasks may take, or the CPU's threads. With 0,
   /// all that there are.
   std::uint32_t workers = 0;
-  /// Every queue is kept warm, and its executor never pauses, for hard real time. On a GPU, other
-  /// code's cudaFree, cudaDeviceSynchronize and module loads then block while a queue lives.
+  /// Every queue is kept warm, and its executor seldom pauses, for real time. On a GPU, other
+  /// code's cudaFree, cudaDeviceSynchronize and module loads then wait for a lease of 30 ms to end.
   bool dedicated = false;
   /// Reads each packet again after acquiring it, rather than trusting the host to deliver 32 bytes
   /// in one piece. Costs a round trip. Always on where the host is not x86-64.
@@ -105,8 +105,9 @@ class Device {
   [[nodiscard]] Buffer allocate(std::size_t size_bytes, Memory memory = Memory::device) const;
 
   /// A new buffer that holds `values`.
-  template <Plain T, std::size_t N>
-  [[nodiscard]] Buffer upload(std::span<T, N> values, Memory memory = Memory::device) const {
+  template <Plain Value, std::size_t kExtent>
+  [[nodiscard]] Buffer upload(std::span<Value, kExtent> values,
+                              Memory memory = Memory::device) const {
     Buffer buffer = allocate(values.size_bytes(), memory);
     buffer.upload(values);
     return buffer;

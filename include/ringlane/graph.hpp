@@ -3,15 +3,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
-#include <memory>
 #include <optional>
 #include <ringlane/argument.hpp>
 #include <ringlane/buffer.hpp>
 #include <ringlane/launch.hpp>
 #include <ringlane/program.hpp>
 #include <ringlane/signal.hpp>
+#include <ringlane/standard.hpp>
 #include <ringlane/task.hpp>
 #include <span>
 #include <string>
@@ -52,8 +51,8 @@ class Graph {
   }
   Node add(const Kernel& kernel, const Launch& launch, Arguments arguments);
   Node add_copy(const Buffer& destination, const Buffer& source);
-  template <Plain T>
-  Node add_fill(const Buffer& destination, const T& value) {
+  template <Plain Value>
+  Node add_fill(const Buffer& destination, const Value& value) {
     return add_fill_bytes(destination, std::as_bytes(std::span{&value, 1}));
   }
   /// On a cpu device the function runs on a worker, so it should not wait for other tasks.

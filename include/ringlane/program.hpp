@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <ringlane/buffer.hpp>
 #include <ringlane/launch.hpp>
+#include <ringlane/standard.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -95,7 +95,7 @@ struct KernelInfo {
   std::optional<std::uint32_t> registers{};
   std::optional<std::uint32_t> shared_bytes{};  ///< Static shared memory.
   std::optional<std::uint32_t> spill_bytes{};
-  Path path = Path::launch;  ///< What a small grid takes.
+  Path path = Path::launch;  ///< Path::resident if it can run so.
   std::string reason{};      ///< Why.
   /// The only block that it may be given, from PTX's `.reqntid` or `reqd_work_group_size`.
   std::optional<Dim3> required_block{};

@@ -3,13 +3,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <ringlane/argument.hpp>
 #include <ringlane/buffer.hpp>
 #include <ringlane/graph.hpp>
 #include <ringlane/launch.hpp>
 #include <ringlane/program.hpp>
+#include <ringlane/standard.hpp>
 #include <ringlane/task.hpp>
 #include <ringlane/time.hpp>
 #include <span>
@@ -22,13 +21,18 @@ namespace detail {
 class DeviceOwner;
 class QueueState;
 struct GlobalFunction;
+// These two are defined in <ringlane/cuda.hpp>.
 template <class Function>
-struct Signature;  // In <ringlane/cuda.hpp>.
+struct Signature;
+template <class... Args>
+struct Instances;
 template <class Function, class... Args>
 concept Launchable = Signature<Function>::template kTakes<Args...>;
+template <class... Args>
+using NearInstance = typename Instances<Args...>::Near;
 }  // namespace detail
 
-/// When workers are scarce, the next free one takes the waiting task of the highest priority.
+/// Which waiting task starts first when the device is full. On a GPU, it is the stream's priority.
 enum class Priority : std::uint8_t { high, normal, low };
 
 struct QueueOptions {
@@ -40,8 +44,8 @@ struct QueueOptions {
   std::size_t capacity_tasks = 4096;
   bool timestamps = false;  ///< For Task::times and Device::write_trace.
   /// While the queue lives, its executor stays, so that a task after a long pause starts as soon as
-  /// any. It costs a CPU a core. On a GPU it holds the multiprocessors that its tasks need, and
-  /// other code's cudaFree and cudaDeviceSynchronize wait for up to 4 ms.
+  /// any. It costs a CPU a core. On a GPU it holds up to a quarter of the multiprocessors, and
+  /// other code's cudaFree and cudaDeviceSynchronize wait for a lease of 3 ms to end.
   bool keep_warm = false;
   /// In a program built with ringlane_add_kernels, a queue orders with the program's own CUDA calls
   /// as a stream from cudaStreamCreate does. With this, as one with cudaStreamNonBlocking does.
@@ -76,8 +80,9 @@ class Queue {
               Arguments arguments) const;
 
   /// With <ringlane/cuda.hpp>, runs a `__global__` function that nvcc built. The arguments are
-  /// converted as in a launch. Among overloads or a template's instances, it takes the one whose
-  /// parameters are exactly their types.
+  /// converted as in a launch, but none may be left to its default. Among overloads or a template's
+  /// instances, it takes the one whose parameters are exactly their types. With an empty grid or
+  /// block, the task succeeds without running.
   ///
   /// A function's first task loads it, and so waits for running kernels, as its first launch would.
   /// Its tasks are launched until it has been adapted, for which only Path::resident waits.
@@ -86,13 +91,44 @@ class Queue {
     requires detail::Launchable<Function, Args...>
   [[gnu::visibility("hidden")]] Task submit(Function kernel, const Launch& launch,
                                             Args... arguments) const {
-    return detail::Signature<Function>::submit(*this, kernel, launch, arguments...);
+    return detail::Signature<Function>::convert(*this, nullptr, kernel, launch, arguments...);
   }
   template <class... Args, class Function = void (*)(Args...)>
     requires detail::Launchable<Function, Args...>
   [[gnu::visibility("hidden")]] Task submit(const TaskOptions& options, Function kernel,
                                             const Launch& launch, Args... arguments) const {
-    return detail::Signature<Function>::submit(*this, kernel, launch, arguments..., options);
+    return detail::Signature<Function>::convert(*this, &options, kernel, launch, arguments...);
+  }
+
+  /// The same, for arguments that only the parameter gives a type: `NULL`, `0` and braces.
+  template <class... Parameters>
+    requires detail::Launchable<void (*)(Parameters...), Parameters...>
+  [[gnu::visibility("hidden")]] Task submit(void (*kernel)(Parameters...), const Launch& launch,
+                                            std::type_identity_t<Parameters>... arguments) const {
+    return detail::Signature<decltype(kernel)>::submit(*this, nullptr, kernel, launch,
+                                                       arguments...);
+  }
+  template <class... Parameters>
+    requires detail::Launchable<void (*)(Parameters...), Parameters...>
+  [[gnu::visibility("hidden")]] Task submit(const TaskOptions& options,
+                                            void (*kernel)(Parameters...), const Launch& launch,
+                                            std::type_identity_t<Parameters>... arguments) const {
+    return detail::Signature<decltype(kernel)>::submit(*this, &options, kernel, launch,
+                                                       arguments...);
+  }
+
+  /// The same, for a template whose parameters add `const` to a pointer, or take an `int` as a
+  /// `size_t` or the reverse. If this finds no instance, or two, name it: `kernel<float>`.
+  template <class... Args>
+  [[gnu::visibility("hidden")]] Task submit(detail::NearInstance<Args...> kernel,
+                                            const Launch& launch, Args... arguments) const {
+    return kernel.submit(*this, nullptr, launch, arguments...);
+  }
+  template <class... Args>
+  [[gnu::visibility("hidden")]] Task submit(const TaskOptions& options,
+                                            detail::NearInstance<Args...> kernel,
+                                            const Launch& launch, Args... arguments) const {
+    return kernel.submit(*this, &options, launch, arguments...);
   }
 
   /// Runs a graph of this device once, as one task.
@@ -103,15 +139,16 @@ class Queue {
   /// Copies all of `source` to the start of `destination`. Either may be on another device.
   Task copy(const Buffer& destination, const Buffer& source, const TaskOptions& options = {}) const;
 
-  template <Plain T>
-  Task fill(const Buffer& destination, const T& value, const TaskOptions& options = {}) const {
+  template <Plain Value>
+  Task fill(const Buffer& destination, const Value& value, const TaskOptions& options = {}) const {
     return fill_bytes(destination, std::as_bytes(std::span{&value, 1}), options);
   }
 
   /// Runs any callable on the device's host pool. What it throws reaches whoever waits.
-  template <std::invocable F>
-  Task host(F function, const TaskOptions& options = {}) const {
-    return host_function([held = std::make_shared<F>(std::move(function))] { (*held)(); }, options);
+  template <std::invocable Callable>
+  Task host(Callable function, const TaskOptions& options = {}) const {
+    return host_function([held = std::make_shared<Callable>(std::move(function))] { (*held)(); },
+                         options);
   }
 
   /// When the task's turn comes, calls `enqueue` with a CUDA stream, for cuBLAS and the like. The
@@ -153,6 +190,7 @@ class Queue {
   friend struct detail::Signature;
 
   const Kernel& kernel_for(const detail::GlobalFunction& function) const;
+  Task skip_kernel(const TaskOptions* options) const;
   Task fill_bytes(const Buffer& destination, std::span<const std::byte> pattern,
                   const TaskOptions& options) const;
   Task host_function(std::function<void()> function, const TaskOptions& options) const;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <ringlane/standard.hpp>
 #include <ringlane/time.hpp>
 #include <string>
 

@@ -2,11 +2,10 @@
 
 #include <cstdint>
 #include <exception>
-#include <functional>
-#include <memory>
 #include <optional>
 #include <ringlane/buffer.hpp>
 #include <ringlane/signal.hpp>
+#include <ringlane/standard.hpp>
 #include <ringlane/time.hpp>
 #include <string>
 #include <vector>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <ringlane/standard.hpp>
 
 namespace ringlane {
 

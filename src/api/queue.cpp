@@ -138,6 +138,12 @@ const Kernel& Queue::kernel_for(const detail::GlobalFunction& function) const {
   return state_of(*this).device->adoptions.kernel_for(function);
 }
 
+Task Queue::skip_kernel(const TaskOptions* options) const {
+  TaskOptions kept = options != nullptr ? *options : TaskOptions{};
+  kept.only_if.reset();
+  return barrier(kept);
+}
+
 Task Queue::submit(const Graph& graph, const TaskOptions& options) const {
   return repeat(graph, {.max_rounds = 1}, options);
 }

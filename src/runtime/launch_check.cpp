@@ -65,7 +65,7 @@ void check_launch_fully(const KernelState& kernel, const Launch& launch) {
       std::min<std::size_t>(device.max_shared_bytes, info.shared_bytes.value_or(0));
   if (launch.shared_bytes > room) {
     refuse(kernel, fmt::format("{} bytes of dynamic shared memory are too many; {} has room for {}",
-                               launch.shared_bytes, device.id, room));
+                               std::size_t{launch.shared_bytes}, device.id, room));
   }
   if (launch.cooperative && !device.capabilities.cooperative_launch) {
     refuse(kernel,

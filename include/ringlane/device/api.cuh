@@ -79,13 +79,13 @@ class QueueRef {
   }
 
  private:
-  template <class T>
-  RINGLANE_DEVICE static void append(abi::Packet& packet, unsigned& size, const T& argument) {
-    size = (size + alignof(T) - 1) / alignof(T) * alignof(T);
-    if (size + sizeof(T) <= abi::kPayloadBytes) {
-      memcpy(packet.payload + size, &argument, sizeof(T));
+  template <class Value>
+  RINGLANE_DEVICE static void append(abi::Packet& packet, unsigned& size, const Value& argument) {
+    size = (size + alignof(Value) - 1) / alignof(Value) * alignof(Value);
+    if (size + sizeof(Value) <= abi::kPayloadBytes) {
+      memcpy(packet.payload + size, &argument, sizeof(Value));
     }
-    size += sizeof(T);
+    size += sizeof(Value);
   }
 
   RINGLANE_DEVICE static bool describe(abi::Packet& packet, const abi::KernelPort& kernel,

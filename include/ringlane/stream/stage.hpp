@@ -27,10 +27,10 @@ class Constant {
       std::variant<Buffer, std::int64_t, std::uint64_t, double, std::vector<std::byte>, Local>;
 
   Constant(Buffer buffer) : value_(std::move(buffer)) {}
-  template <std::signed_integral T>
-  Constant(T number) : value_(std::int64_t{number}) {}
-  template <std::unsigned_integral T>
-  Constant(T number) : value_(std::uint64_t{number}) {}
+  template <std::signed_integral Value>
+  Constant(Value number) : value_(std::int64_t{number}) {}
+  template <std::unsigned_integral Value>
+  Constant(Value number) : value_(std::uint64_t{number}) {}
   Constant(double number) : value_(number) {}
   Constant(Local local) : value_(local) {}
 
