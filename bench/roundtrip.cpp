@@ -17,8 +17,9 @@
 namespace ringlane::bench {
 namespace {
 
-using stream::detail::monotonic_ns;
-using stream::detail::PollBackoff;
+using detail::Awaited;
+using detail::Backoff;
+using detail::now_ns;
 
 struct RoundtripOptions {
   std::string device{};
@@ -129,18 +130,18 @@ class Experiment {
                                             writes ? board_.receipt_for(page + 1) : 0};
     const Launch launch{
         .block = device_.capabilities().host_memory ? 1 : std::min(512U, kernel_.info().max_block)};
-    const std::int64_t start_ns = monotonic_ns();
+    const std::int64_t start_ns = now_ns();
     Task task = way.device_waits ? queue_.submit({.waits = {marker_.at_least(page + 1)}}, kernel_,
                                                  launch, arguments)
                                  : queue_.submit(kernel_, launch, arguments);
-    schedule_ns_ += monotonic_ns() - start_ns;
+    schedule_ns_ += now_ns() - start_ns;
     return task;
   }
 
   void await_marker(std::uint64_t value) const {
     const Stopwatch waited;
-    for (PollBackoff backoff; marker_.value() < value; backoff.pause()) {
-      if (backoff.is_idle() && waited.elapsed_us() > kTimeoutUs) {
+    for (Backoff backoff(Awaited::input); marker_.value() < value; backoff.pause()) {
+      if (backoff.has_ticked() && waited.elapsed_us() > kTimeoutUs) {
         marker_.wait(Comparison::at_least, value, Timeout::zero());
       }
     }
@@ -157,14 +158,14 @@ class Experiment {
     for (std::size_t place = 0; place < legs.size(); ++place) {
       Leg& leg = legs[place];
       if (place == 0 || !way.kernel_writes) {
-        leg.queued_ns = monotonic_ns();
+        leg.queued_ns = now_ns();
         board_.bar()
             .at<std::uint64_t>(setup_.registers.free_page)
             .store(board_.receipt_for(next_ + place), std::memory_order_release);
       }
       if (!way.device_waits) {
         await_marker(next_ + place + 1);
-        leg.seen_ns = monotonic_ns();
+        leg.seen_ns = now_ns();
         leg.task = submit(way, place);
       }
       if (!way.kernel_writes || place + 1 == legs.size()) {

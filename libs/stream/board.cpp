@@ -21,9 +21,8 @@ using std::uint64_t;
 constexpr std::size_t kPlainBarBytes = std::size_t{64} << 10U;  // KIT's own go up to 0x9100.
 /// A multiple of any host's page size, as a dma-buf must be.
 constexpr std::size_t kRingAlignment = std::size_t{64} << 10U;
-/// The marker has a cache line to itself, since the device polls it.
+/// The marker has a cache line to itself, since it is polled.
 constexpr std::size_t kProgressOffset = 128;
-constexpr std::size_t kSteadyOffset = 256;
 constexpr std::size_t kStatusBytes = 4096;
 /// Ring::bus_marker has 32 bits, and a board may be a whole ring ahead of what was seen of it.
 constexpr uint64_t kMaxBusPages = (uint64_t{1} << 32U) - 2 * kMaxPages;
@@ -167,18 +166,10 @@ void Board::make_emulator(const Device& device, const Options& options) {
       .pages_per_second = options_.emulation->pages_per_second,
       .drops = options.overflow == Overflow::drop,
       .count = options.count,
-      .notes = ring_.notes.host_span<abi::PageNote>().data(),
-      .steady = nullptr};
-  if (!ring_.bus_marker) {
-    ring_.steady = status_.view(kSteadyOffset, sizeof(uint64_t));
-    setup.steady = ring_.steady.host_span<uint64_t>().data();
-  } else {
+      .notes = ring_.notes.host_span<abi::PageNote>().data()};
+  if (ring_.bus_marker) {
     setup.windows.push_back(
         {marker_bus_address_, device.wrap_on_bus(marker_bus_address_, sizeof(uint64_t))});
-    if (setup.drops) {  // No page is called steady, as that word would overtake the marker.
-      ring_.steady = device.allocate(sizeof(uint64_t), Memory::host);
-      ring_.steady.fill(uint64_t{0});
-    }
   }
   emulator_.emplace(std::move(setup));
 }

@@ -1,411 +1,238 @@
-// Checking a pipeline's stages, and giving them their memory and their queues.
 #include "stream/chain.hpp"
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <limits>
+#include <utility>
 
-#include "stream/kernels.hpp"
+#include "stream/external_source.hpp"
 #include "stream/support.hpp"
 
 namespace ringlane::stream::detail {
 namespace {
 
-constexpr std::size_t kOutAlignment = 16;
+using Overlap = PageQueues::Overlap;
 
-std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
-
-void check_head(const KernelInfo& info, bool cuda) {
-  using Kind = Parameter::Kind;
-  bool fits = info.parameters.size() >= kHeadParameters;
-  for (std::size_t index = 0; fits && index < kHeadParameters; ++index) {
-    const Parameter& parameter = info.parameters[index];
-    const bool is_address = index == 0 || index == kHeadParameters - 1;
-    const bool untyped = parameter.kind == Kind::integer || parameter.kind == Kind::unknown;
-    const bool whole =
-        parameter.kind == Kind::signed_integer || parameter.kind == Kind::unsigned_integer;
-    fits = parameter.size_bytes == sizeof(u64) &&
-           (untyped || (is_address ? parameter.kind == Kind::pointer : whole));
+/// What the PageRefs of all pages share.
+abi::PagePort common_port(const std::optional<Replies>& replies) {
+  abi::PagePort port{};
+  if (replies) {
+    const std::size_t width = replies->word.size_bytes();
+    if (width != 0 && ((width != sizeof(abi::u32) && width != sizeof(abi::u64)) ||
+                       std::bit_cast<std::uintptr_t>(replies->word.data()) % width != 0)) {
+      refuse("stream: the word for replies has {} bytes; give a view of 4 or 8, aligned", width);
+    }
+    port.reply_word = width == 0 ? nullptr : replies->word.data();
+    port.flags = abi::kWantsReplies | (width == sizeof(abi::u32) ? abi::kNarrowReply : 0);
   }
-  if (!fits) {
-    refuse("kernel '{}' is no stage: its parameters must start with ({})", info.name,
-           cuda ? "const unsigned char* page, unsigned long long bytes, "
-                  "unsigned long long sequence, unsigned char* out"
-                : "__global const uchar* page, ulong bytes, ulong sequence, __global uchar* out");
-  }
+  return port;
 }
 
-/// The constant is known to suit the parameter.
-void put(const Constant& constant, const Parameter& parameter, std::byte* target) {
-  const auto put_bits = [&](auto value) {
-    std::memcpy(target, &value, std::min(sizeof value, parameter.size_bytes));
-  };
-  std::visit(
-      [&]<class T>(const T& value) {
-        if constexpr (std::is_same_v<T, Buffer>) {
-          put_bits(value.data());
-        } else if constexpr (std::is_same_v<T, std::vector<std::byte>>) {
-          std::ranges::copy(value, target);
-        } else if constexpr (std::is_same_v<T, Constant::Local>) {
-          put_bits(value.size_bytes);
-        } else if (parameter.kind == Parameter::Kind::floating ||
-                   (parameter.kind == Parameter::Kind::unknown && std::is_same_v<T, double>)) {
-          parameter.size_bytes == sizeof(float) ? put_bits(static_cast<float>(value))
-                                                : put_bits(static_cast<double>(value));
-        } else {
-          value > 0 ? put_bits(static_cast<std::uint64_t>(value))
-                    : put_bits(static_cast<std::int64_t>(value));
-        }
-      },
-      constant.value());
+/// Outputs in host memory are cleared as their slot is recycled.
+bool needs_clearing(const Step& step, const SlotArray& out) {
+  return !step.stage.fills_out && out.is_in_device_memory();
 }
 
-void check_blocks(const Stage& stage, bool has_port) {
-  constexpr std::int64_t kMaxBlocks = 0xffff;
-  const Dim3& grid = stage.launch.grid;
-  if (!has_port || !stage.independent || !stage.fills_out || grid != Dim3(grid.x) ||
-      grid.x > kMaxBlocks) {
-    refuse(
-        "stage '{}': block_bytes needs a PageRef, independent, fills_out and a grid of up to "
-        "{} x 1 x 1",
-        stage.kernel.info().name, kMaxBlocks);
+Overlap overlap_of(const Plan& plan, const PageMemory& memory, bool replies_on_host) {
+  if (std::ranges::none_of(plan.steps, [](const Step& step) { return step.stage.independent; })) {
+    return Overlap::none;
   }
+  const bool is_one_task = plan.steps.size() == 1 && memory.fetched().empty() && !replies_on_host &&
+                           !needs_clearing(plan.steps[0], memory.output(0));
+  return is_one_task ? Overlap::tasks : Overlap::queues;
 }
 
-/// Whether a running kernel can submit this one, and the executor is large enough for it.
-bool fits_gate(const Device& device, const Stage& stage, Arguments arguments) {
-  constexpr std::int64_t kMaxThreads = 65'536;
-  Launch launch = stage.launch;
-  const bool small = launch.path == Path::resident || device.capabilities().host_memory ||
-                     volume(launch.grid) <= kMaxThreads / volume(launch.block);
-  if (!small || launch.path == Path::launch || !device.capabilities().device_side_enqueue) {
-    return false;
-  }
-  try {
-    launch.path = Path::resident;
-    device.make_graph().add(stage.kernel, launch, arguments);
-    return true;
-  } catch (const Error&) {
-    return false;
+void clear(const SlotArray& array, std::size_t slot, Chain::Progress& progress) {
+  if (!array.empty()) {
+    progress.last = progress.queue->fill(array.view(slot, array.bytes()), std::byte{0});
   }
 }
 
 }  // namespace
 
-Argument Chain::argument_of(const Constant& constant) {
-  return std::visit(
-      []<class T>(const T& value) {
-        if constexpr (std::is_same_v<T, std::vector<std::byte>>) {
-          return Argument::from_bytes(value);
-        } else if constexpr (std::is_same_v<T, Constant::Local>) {
-          return local(value.size_bytes);
-        } else {
-          return Argument(value);
-        }
-      },
-      constant.value());
-}
-
-std::vector<Argument> Chain::arguments_in(const Packed& bytes, const Kernel& kernel) {
-  std::vector<Argument> arguments;
-  for (const Parameter& parameter : kernel.info().parameters) {
-    arguments.push_back(
-        Argument::from_bytes({bytes.data() + parameter.offset_bytes, parameter.size_bytes}));
+Chain::Chain(const Device& device, const Options& options, const Plan& plan,
+             const PageMemory& memory)
+    : plan_(plan),
+      memory_(memory),
+      shares_addresses_(device.capabilities().shared_addresses),
+      early_tasks_(std::ranges::count_if(plan.steps, &Step::in_pieces) +
+                   (shares_addresses_ && !memory.fetched().empty() ? 1 : 0)),
+      reply_word_(options.replies ? options.replies->word : Buffer()),
+      fetcher_(device, options, plan, memory),
+      queues_(device, {.overlap = overlap_of(plan, memory,
+                                             !shares_addresses_ && reply_word_.size_bytes() != 0),
+                       .tasks = 2 * plan.steps.size() * memory.slots(),
+                       .in_order = options.in_order}) {
+  const abi::PagePort port = common_port(options.replies);
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    calls_.emplace_back(
+        device, plan.steps[index], index, memory, port,
+        index < plan.stages ? options.stages[index].constants : std::vector<Constant>());
   }
-  return arguments;
-}
-
-Chain::Chain(const Device& device, const Options& options, const Shape& shape)
-    : device_(device),
-      by_views_(!device.capabilities().shared_addresses),
-      shape_(shape),
-      count_(shape.armed ? options.count : ~u64{0}),
-      stages_(options.stages.size()) {
-  if (stages_ > kMaxStages) {
-    refuse("stream: {} stages are too many; use at most {}", stages_, kMaxStages);
+  if (std::ranges::any_of(plan.steps, [](const Step& step) { return step.stage.independent; })) {
+    turns_.resize(plan.steps.size());
   }
-  if (!by_views_) {  // Otherwise few pipelines need any of them, and compiling takes longer.
-    const Program program = compile_kernels(device);
-    copy_ = program.kernel("copy_page");
-    clear_ = program.kernel("clear_output");
-    gate_ = program.kernel("gate_stage");
-    fan_out_ = program.kernel("fan_out");
-    hand_back_ = program.kernel("hand_back");
-  }
-
-  if (options.replies) {
-    reply_word_ = options.replies->word;
-    const std::size_t width = reply_word_.size_bytes();
-    if (width != 0 && ((width != sizeof(u32) && width != sizeof(u64)) ||
-                       std::bit_cast<std::uintptr_t>(reply_word_.data()) % width != 0)) {
-      refuse("stream: the word for replies has {} bytes; give a view of 4 or 8, aligned", width);
-    }
-    port_.reply_word = width == 0 ? nullptr : reply_word_.data();
-    port_.flags = abi::kWantsReplies | (width == sizeof(u32) ? abi::kNarrowReply : 0);
-  }
-  hears_back_ = options.replies.has_value() || shape.armed;
-
-  Revision first;
-  for (const Stage& stage : options.stages) {
-    add_step(stage);
-    first.constants.push_back(stage.constants);
-  }
-  revision_ = std::make_shared<Revision>(std::move(first));
-  slot_revisions_.assign(shape.slots, revision_);
-  place_outputs(options.results, shape.armed && options.copy_pages);
-
-  const std::size_t mask_bytes = round_up(shape.page.packets_per_page, 64) / 8;
-  records_ = allocate(sizeof(abi::PageRecord) + mask_bytes + shape.page.header_bytes,
-                      alignof(abi::PageRecord), Memory::host);
-  if (!by_views_) {
-    grid_sums_ =
-        allocate(steps_.size() * sizeof(abi::GridSum), sizeof(abi::GridSum), Memory::device);
-  }
-  if (!shape.armed) {
-    place_ring(options.memory);
-  }
-  make_queues(options);
-}
-
-void Chain::attach(const Buffer& ring, const Buffer& words, std::size_t word_offset_bytes) {
-  ring_ = ring;
-  receipt_words_ = words;
-  receipt_offset_bytes_ = word_offset_bytes;
-  if (by_views_ && words.memory() == Memory::device) {
-    hand_back_ = compile_kernels(device_).kernel("write_register");
-  }
-}
-
-void Chain::add_step(const Stage& stage) {
-  const KernelInfo& info = stage.kernel.info();
-  check_head(info, device_.capabilities().cuda_source);
-  if (stage.out_bytes > kMaxPageBytes) {
-    refuse("stage '{}': an output of {} bytes is too large; use at most {}", info.name,
-           stage.out_bytes, kMaxPageBytes);
-  }
-  Step step;
-  step.stage = stage;
-  step.stage.constants.clear();  // A Revision holds them, for no longer than they are used.
-  step.stage.launch.acquire = Fence::system;
-  step.stage.launch.release = Fence::system;
-  if (const auto port = std::ranges::find_if(info.parameters, is_page_ref);
-      port != info.parameters.end()) {
-    if ((port->kind == Parameter::Kind::pointer) != by_views_) {
-      refuse("stage '{}': declare its PageRef as {}", info.name,
-             by_views_ ? "__global PageRef*" : "a value, not a pointer");
-    }
-    step.port_offset = port->offset_bytes;
-  }
-  if (!steps_.empty()) {
-    const Step& before = steps_.back();
-    const bool feeds = before.stage.out_bytes != 0 && !before.stage.observer;
-    step.input = feeds ? steps_.size() - 1 : before.input;
-    step.may_be_skipped =
-        before.may_be_skipped || (before.port_offset && !before.stage.never_rejects);
-  }
-  hears_back_ |= step.port_offset && !stage.never_rejects;
-  bind(step, stage.constants);
-  if (stage.block_bytes != 0) {
-    check_blocks(stage, step.port_offset.has_value());
-    step.in_pieces = !by_views_ && splits(step);
-  }
-  if (step.bytes.size() <= abi::kPayloadBytes && fits_gate(device_, stage, step.arguments)) {
-    step.guard = Guard::device;
-  }
-  if (stage.out_bytes != 0 && !(stage.observer && step.input)) {
-    last_output_ = steps_.size();
-  }
-  steps_.push_back(std::move(step));
-}
-
-/// Whether it is known which of the step's blocks each part of a page lets start.
-bool Chain::splits(const Step& step) const {
-  const Step* before = step.input ? &steps_[*step.input] : nullptr;
-  const std::size_t bytes = before != nullptr ? before->stage.out_bytes : shape_.page.page_bytes;
-  return !step.may_be_skipped && bytes % step.blocks() == 0 &&
-         bytes / step.blocks() == step.stage.block_bytes &&
-         (before == nullptr || (before->in_pieces && bytes % before->blocks() == 0));
-}
-
-void Chain::bind(Step& step, const std::vector<Constant>& constants) const {
-  const KernelInfo& info = step.stage.kernel.info();
-  const std::size_t wanted = info.parameters.size() - kHeadParameters - (step.port_offset ? 1 : 0);
-  if (constants.size() != wanted) {
-    refuse("stage '{}' takes {} arguments of its own, but was given {}", info.name, wanted,
-           constants.size());
-  }
-  const Parameter& last = info.parameters.back();
-  Packed bytes(last.offset_bytes + last.size_bytes);
-  const auto for_each_constant = [&](const auto& visit) {
-    auto constant = constants.begin();
-    for (std::size_t index = kHeadParameters; index < info.parameters.size(); ++index) {
-      if (info.parameters[index].offset_bytes != step.port_offset) {
-        visit(*constant++, index);
-      }
-    }
-  };
-
-  // A graph checks the launch and the arguments as a submission would, and runs nothing.
-  std::vector<Argument> trial = arguments_in(bytes, step.stage.kernel);
-  for_each_constant([&](const Constant& given, std::size_t at) { trial[at] = argument_of(given); });
-  device_.make_graph().add(step.stage.kernel, step.stage.launch, trial);
-
-  for_each_constant([&](const Constant& given, std::size_t at) {
-    put(given, info.parameters[at], bytes.data() + info.parameters[at].offset_bytes);
-  });
-  step.bytes = std::move(bytes);
-  step.arguments = arguments_in(step.bytes, step.stage.kernel);
-}
-
-Stage Chain::copy_stage(std::size_t bytes) {
-  if (by_views_) {
-    copy_ = compile_kernels(device_).kernel("copy_page");
-  }
-  return {.kernel = copy_,
-          .launch = sweep_launch(device_, copy_, bytes),
-          .out_bytes = bytes,
-          .independent = true,
-          .fills_out = true,
-          .guard_out = false};
-}
-
-/// What stages read stays on the device. If the host wants it too, a last step copies it.
-void Chain::place_outputs(Memory results, bool copies_page) {
-  const bool one_memory = device_.capabilities().host_memory;
-  if (last_output_ && results == Memory::host && !one_memory &&
-      steps_.back().input == last_output_) {
-    add_step(copy_stage(steps_[*last_output_].stage.out_bytes));
-  }
-  if (copies_page) {
-    const std::optional<std::size_t> last_output = last_output_;
-    page_copy_ = steps_.size();
-    add_step(copy_stage(shape_.page.page_bytes));
-    steps_.back().stage.observer = true;
-    steps_.back().input.reset();
-    last_output_ = last_output;
-  }
-  const auto is_guarded = [](const Step& step) {
-    return step.stage.guard_out && step.stage.out_bytes != 0;
-  };
-  guards_ = OutputGuards(shape_.slots, std::ranges::count_if(steps_, is_guarded));
-  for (std::size_t index = 0; index < steps_.size(); ++index) {
-    Step& step = steps_[index];
-    const bool on_host =
-        one_memory || step.stage.observer || (index == last_output_ && results == Memory::host);
-    const Memory memory = on_host ? Memory::host : Memory::device;
-    if (is_guarded(step)) {
-      const GuardedBuffer out =
-          guards_.allocate(device_, step.stage, alignment_in(memory, kOutAlignment), memory);
-      step.out = slots_in(out.strided(), out.stride_bytes(), step.stage.out_bytes);
-    } else {
-      step.out = allocate(step.stage.out_bytes, kOutAlignment, memory);
-    }
-  }
-}
-
-void Chain::place_ring(std::optional<Memory> memory) {
-  const bool read_whole =
-      std::ranges::any_of(steps_, [](const Step& step) { return !step.input && !step.in_pieces; });
-  const bool fetches = memory ? memory == Memory::device && !steps_.empty()
-                              : shape_.page.packets_per_page > 1 && read_whole;
-  pages_ = allocate(shape_.page.page_bytes, kPageAlignment, Memory::host);
-  if (fetches && !device_.capabilities().host_memory) {
-    fetched_ = allocate(shape_.page.page_bytes, kPageAlignment, Memory::device);
-  }
-  starts_early_ =
-      !by_views_ && (fetched_.device != nullptr || std::ranges::any_of(steps_, &Step::in_pieces));
-}
-
-Chain::Slots Chain::allocate(std::size_t bytes, std::size_t alignment, Memory memory) const {
-  if (bytes == 0) {
-    return {};
-  }
-  const std::size_t stride = round_up(bytes, alignment_in(memory, alignment));
-  const Buffer buffer = allocate_for_pages(
-      shape_.slots, [&] { return device_.allocate(stride * shape_.slots, memory); });
-  buffer.fill(u64{0});  // Also, no memory is then first touched while an instrument waits.
-  return slots_in(buffer, stride, bytes);
-}
-
-std::size_t Chain::alignment_in(Memory memory, std::size_t alignment) const {
-  // A GPU's OpenCL takes a view of its memory in place only if it starts on a multiple of this.
-  constexpr std::size_t kViewAlignment = 512;
-  return by_views_ && memory == Memory::device ? kViewAlignment : alignment;
-}
-
-Chain::Slots Chain::slots_in(Buffer buffer, std::size_t stride, std::size_t bytes) {
-  auto* const device = static_cast<std::byte*>(buffer.data());
-  std::byte* host =
-      buffer.memory() == Memory::host ? buffer.host_span<std::byte>().data() : nullptr;
-  return {std::move(buffer), device, host, stride, bytes};
-}
-
-/// One page's tasks follow each other in one ordered queue, and a page that is a single independent
-/// task needs no order at all. Each queue in use takes a worker, whose polling slows the others, so
-/// all but the first wait for a backlog.
-void Chain::make_queues(const Options& options) {
-  constexpr std::size_t kMinTasks = 4096;
-  constexpr std::size_t kMaxTasks = std::size_t{1} << 20U;
-  constexpr std::size_t kPacketsPerArmedStep = 16;
-  constexpr u32 kMaxQueues = 8;
-  // Enough for a worker to fetch at once, and for the producer to get ahead of its polling.
-  constexpr std::size_t kTurnPages = 28;
-  const bool overlap = !shape_.armed && std::ranges::any_of(steps_, [](const Step& step) {
-    return step.stage.independent;
-  });
-  const bool adds_tasks = by_views_ && (fetched_.device != nullptr || port_.reply_word != nullptr);
-  const bool lone = overlap && steps_.size() == 1 && !starts_early_ && !adds_tasks &&
-                    (steps_[0].stage.fills_out || steps_[0].out.device == steps_[0].out.host);
-  const bool wide = std::ranges::any_of(
-      steps_, [](const Step& step) { return volume(step.stage.launch.grid) > 1; });
-  side_queue_ = std::make_shared<Queue>(device_.make_queue({.name = "stream", .ordered = false}));
-  // A batch ends as a whole, and may wait for its last pages, which a reply should not. Nor would a
-  // trace show its pages.
-  constexpr std::size_t kMinBatchSlots = 256;
-  const bool batches = lone && !wide && steps_[0].guard == Guard::device && options.in_order &&
-                       !options.replies && !side_queue_->options().timestamps &&
-                       shape_.slots >= kMinBatchSlots;
-  if (batches) {
-    make_batch_queues();
-  }
-  // On a CPU, the workers share one unordered queue well.
-  const bool spreads = overlap && !batches && !(lone && device_.capabilities().host_memory);
-  std::size_t count = spreads ? std::clamp(device_.workers() / 2, 1U, kMaxQueues) : 1;
-  backlog_pages_ = lone && !wide ? kTurnPages : 1;
-  const std::size_t tasks =
-      shape_.slots * (steps_.size() + 1) * (shape_.armed ? kPacketsPerArmedStep : 1);
-  while (queues_.size() < count) {
-    queues_.push_back(device_.make_queue(
-        {.name = "stream",
-         .ordered = !lone,
-         .capacity_tasks = std::clamp(std::bit_ceil(tasks), kMinTasks, kMaxTasks),
-         .keep_warm = queues_.empty()}));
-  }
-}
-
-/// A batch takes two workers: one waits for its end, and one runs its pages.
-void Chain::make_batch_queues() {
-  constexpr std::size_t kMaxBatchPages = 128;
-  constexpr std::size_t kMinBatches = 8;  // In the ring.
-  constexpr u32 kMaxQueues = 7;
-  batch_pages_ = std::min(kMaxBatchPages, shape_.slots / kMinBatches);
-  batch_memory_ = device_.allocate(std::bit_ceil(shape_.slots) * sizeof(BatchEntry), Memory::host);
-  batch_entries_ = batch_memory_.host_span<BatchEntry>();
-  batch_queues_.resize(std::clamp((device_.workers() - 1) / 2, 1U, kMaxQueues));
-  for (Queue& queue : batch_queues_) {
-    queue = device_.make_queue({.name = "stream"});
-  }
+  fetcher_.warm_up(queues_.first());
 }
 
 void Chain::set_constants(std::size_t stage, const std::vector<Constant>& constants) {
-  if (stage >= stages_) {
-    refuse("stream: there is no stage {}; there are {}, numbered from 0", stage, stages_);
+  if (stage >= plan_.stages) {
+    refuse("stream: there is no stage {}; there are {}, numbered from 0", stage, plan_.stages);
   }
-  auto next = std::make_shared<Revision>(*revision_);
-  ++next->number;
-  next->constants[stage] = constants;
-  bind(steps_[stage], constants);
-  revision_ = std::move(next);
+  calls_[stage].set_constants(constants);
+  ++revision_;
+}
+
+void Chain::settle(std::size_t slot, std::size_t bytes, Progress& progress) {
+  const std::size_t page_bytes = memory_.pages().bytes();
+  // Pieces only shorten a wait that a backlog makes long anyway.
+  if (early_tasks_ == 0 || bytes >= page_bytes || queues_.has_backlog()) {
+    return;
+  }
+  if (!memory_.fetched().empty()) {
+    bytes -= bytes % kPageAlignment;
+  }
+  if (!is_worth_a_piece(bytes, progress)) {
+    return;
+  }
+  if (progress.settled_bytes == 0) {
+    progress.queue = &queues_.first();
+  }
+  const std::size_t worked_bytes = resume(slot, true, progress);
+  PageInput page{.slot = slot, .data = {&memory_.pages(), slot}, .bytes = page_bytes};
+  fetch(page, bytes, progress);
+  for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
+    const std::size_t first = plan_.blocks_within(plan_.steps[index], worked_bytes);
+    if (const std::size_t end = plan_.blocks_within(plan_.steps[index], bytes); end > first) {
+      submit_piece(index, page, first, end, progress);
+    }
+  }
+  progress.settled_bytes = static_cast<std::uint32_t>(bytes);
+}
+
+void Chain::forget(std::size_t slot, Progress& progress) const {
+  if (std::exchange(progress.settled_bytes, 0) != 0) {
+    clear(memory_.grid_sums(), slot, progress);
+    progress.last.wait();
+  }
+}
+
+void Chain::submit(PageInput page, Progress& progress) {
+  if (progress.settled_bytes == 0) {
+    progress.queue = &queues_.choose();
+  }
+  const bool is_whole = page.bytes == page.data.array->bytes() && !page.incomplete;
+  const std::size_t worked_bytes = resume(page.slot, is_whole, progress);
+  fetch(page, page.bytes, progress);
+  progress.settled_bytes = 0;
+  for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
+    const Step& step = plan_.steps[index];
+    if (const std::size_t first = plan_.blocks_within(step, worked_bytes); first != 0) {
+      submit_piece(index, page, first, step.blocks(), progress);
+    } else {
+      submit_step(index, page, progress);
+    }
+  }
+}
+
+std::size_t Chain::resume(std::size_t slot, bool is_as_expected, Progress& progress) {
+  const bool is_stale = std::exchange(progress.revision, revision_) != revision_;
+  if (progress.settled_bytes == 0 || (is_as_expected && !is_stale)) {
+    return progress.settled_bytes;
+  }
+  clear(memory_.grid_sums(), slot, progress);
+  return 0;
+}
+
+/// Pieces are large, and halve as the page's end comes near. One that would still be running when
+/// the page is published would only delay the rest.
+bool Chain::is_worth_a_piece(std::size_t bytes, Progress& progress) const {
+  constexpr std::size_t kLargePieceBytes = std::size_t{64} << 10U;
+  constexpr double kTaskNs = 10'000;  // What a stage takes for a piece, on a GPU.
+  const std::size_t fresh = bytes - std::min<std::size_t>(bytes, progress.settled_bytes);
+  const std::size_t rest = memory_.pages().bytes() - bytes;
+  if (fresh < std::min(rest, kLargePieceBytes)) {
+    return false;
+  }
+  const std::int64_t time_ns = now_ns();
+  const auto fresh_ns = static_cast<double>(time_ns - progress.settled_ns);
+  const double rest_ns = fresh_ns * static_cast<double>(rest) / static_cast<double>(fresh);
+  if (progress.settled_bytes != 0 &&
+      std::min(fresh_ns, rest_ns) < kTaskNs * static_cast<double>(early_tasks_)) {
+    return false;
+  }
+  progress.settled_ns = time_ns;
+  return true;
+}
+
+/// If stages read pages from device memory, fetches the page up to `end_bytes` and points it there.
+void Chain::fetch(PageInput& page, std::size_t end_bytes, Progress& progress) const {
+  if (memory_.fetched().empty()) {
+    return;
+  }
+  if (end_bytes > progress.settled_bytes) {
+    progress.last = fetcher_.fetch(*progress.queue, page.slot, progress.settled_bytes, end_bytes);
+  }
+  page.data = {&memory_.fetched(), page.slot};
+}
+
+void Chain::submit_piece(std::size_t index, const PageInput& page, std::size_t first_block,
+                         std::size_t end_block, Progress& progress) {
+  const Step& step = plan_.steps[index];
+  Launch piece = step.stage.launch;
+  piece.grid = end_block - first_block;
+  if (end_block != step.blocks()) {
+    piece.release = Fence::none;  // The last piece releases them all.
+  }
+  progress.last = progress.queue->submit(step.stage.kernel, piece,
+                                         calls_[index].arguments_for(page, first_block));
+}
+
+void Chain::submit_step(std::size_t index, const PageInput& page, Progress& progress) {
+  const Step& step = plan_.steps[index];
+  const Stage& stage = step.stage;
+  if (needs_clearing(step, memory_.output(index))) {
+    clear(memory_.output(index), page.slot, progress);
+  }
+  TaskOptions options;
+  Turn* const turn = stage.independent || turns_.empty() ? nullptr : &turns_[index];
+  if (turn != nullptr && turn->queue != progress.queue) {
+    options.after = {turn->task};
+  }
+  if (step.may_be_skipped) {
+    options.only_if = {.word = memory_.records().view(page.slot, sizeof(abi::u64),
+                                                      offsetof(abi::PageRecord, rejected)),
+                       .comparison = Comparison::equal,
+                       .value = 0};
+  }
+  progress.last = progress.queue->submit(options, stage.kernel, stage.launch,
+                                         calls_[index].arguments_for(page));
+  if (!shares_addresses_ && step.port) {
+    finish_on_host(index, page.slot, progress);
+  }
+  if (turn != nullptr) {
+    *turn = {progress.last, progress.queue};
+  }
+}
+
+/// A stage in OpenCL C can neither reach the word for replies, nor say which stage it is.
+void Chain::finish_on_host(std::size_t index, std::size_t slot, Progress& progress) const {
+  // What page_reply of <ringlane/device/stream.cl> leaves in PageRecord::replied_ns.
+  constexpr abi::u64 kNotSent = std::numeric_limits<std::int64_t>::max();
+  const bool may_stop_others = plan_.steps[index].may_reject() && index + 1 < plan_.steps.size();
+  if (!may_stop_others && reply_word_.size_bytes() == 0) {
+    return;
+  }
+  const Buffer record = memory_.records().view(slot, sizeof(abi::PageRecord));
+  progress.last = progress.queue->host([record, index, word = reply_word_] {
+    abi::PageRecord& page = record.host_span<abi::PageRecord>().front();
+    page.rejected = std::min<abi::u64>(page.rejected, index + 1);
+    if (page.replied_ns == kNotSent && word.size_bytes() != 0) {
+      word.size_bytes() == sizeof(abi::u32) ? write_word(word, static_cast<abi::u32>(page.reply))
+                                            : write_word(word, page.reply);
+      page.replied_ns = now_ns();
+    }
+  });
 }
 
 }  // namespace ringlane::stream::detail

@@ -9,7 +9,7 @@ namespace ringlane::stream::detail {
 void PipelineState::run_delivery() {
   try {
     pin_thread(0);
-    external_ ? deliver_armed() : deliver_published();
+    deliver_pages();
   } catch (...) {
     fail(std::current_exception());
   }
@@ -47,7 +47,7 @@ void PipelineState::close_outputs() {
   lock.unlock();
   try {
     if (went_well) {
-      chain_->guards().check_all(warnings_);
+      memory_->guards().check_all(warnings_);
     }
   } catch (...) {
     fail(std::current_exception());
@@ -63,21 +63,21 @@ void PipelineState::close_outputs() {
 void PipelineState::submit_waiting() {
   const std::scoped_lock lock(submit_lock_);
   busy_ = waiting_.has_value();
-  if (const std::optional<Chain::Input> next = std::exchange(waiting_, std::nullopt)) {
+  if (const std::optional<PageInput> next = std::exchange(waiting_, std::nullopt)) {
     submit(*next);
   }
 }
 
 void PipelineState::await(const Task& task) const {
-  for (PollBackoff backoff; !task.done() && !abandoned_.load();) {
+  for (Backoff backoff(Awaited::input); !task.done() && !abandoned_.load();) {
     backoff.pause();
   }
 }
 
-void PipelineState::deliver(std::size_t slot, std::span<const std::byte> page) {
-  const std::int64_t ended_ns = monotonic_ns();
+void PipelineState::deliver(std::size_t slot) {
+  const std::int64_t ended_ns = now_ns();
   const PageState& page_state = page_states_[slot];
-  const abi::PageRecord& record = chain_->record(slot);
+  const abi::PageRecord& record = memory_->record(slot);
   const auto published_ns = static_cast<std::int64_t>(record.note.published_ns);
   const auto* mask = reinterpret_cast<const u64*>(&record + 1);
   Result result{.sequence = record.note.sequence,
@@ -90,9 +90,11 @@ void PipelineState::deliver(std::size_t slot, std::span<const std::byte> page) {
                                     record.header_bytes},
                          .missing = {mask, record.mask_words},
                          .acquisition = record.acquisition},
-                .page = page,
+                .page = external_ ? std::span<std::byte>()
+                                  : memory_->pages().on_host(slot).first(record.note.bytes),
+                .revision = page_state.progress.revision,
                 .latency = std::chrono::nanoseconds(ended_ns - published_ns)};
-  chain_->describe(slot, result);
+  memory_->describe(slot, result);
   std::chrono::nanoseconds to_reply = result.latency;
   if (result.reply) {
     const std::int64_t replied_ns = replier_->finish(result.sequence, record, ended_ns);
@@ -102,8 +104,8 @@ void PipelineState::deliver(std::size_t slot, std::span<const std::byte> page) {
     options_.on_result(result);
   }
   outputs_->write(result);
-  chain_->guards().note_page(slot, warnings_);
-  chain_->recycle(slot);
+  memory_->guards().note_page(slot, warnings_);
+  memory_->recycle(slot);
 
   const std::scoped_lock lock(mutex_);
   totals_.completed += page_state.packets;
@@ -135,16 +137,16 @@ bool PipelineState::input_has_ended() {
   return ended;
 }
 
-void PipelineState::deliver_published() {
+void PipelineState::deliver_pages() {
   constexpr std::size_t kAhead = 8;
   const auto finish = [&](u32 page) {
-    __builtin_prefetch(&chain_->record(page));
+    __builtin_prefetch(&memory_->record(page));
     const Task& task = page_states_[page].progress.last;
     if (!task.done()) {
       return false;
     }
     task.wait();
-    deliver(page, {chain_->page(page), chain_->record(page).note.bytes});
+    deliver(page);
     freed_.push(page);
     if (options_.overflow == Overflow::newest) {
       submit_waiting();
@@ -153,14 +155,14 @@ void PipelineState::deliver_published() {
   };
   std::deque<u32> pending;
   bool closed = false;
-  for (PollBackoff backoff; !abandoned_.load();) {
+  for (Backoff backoff(Awaited::input); !abandoned_.load();) {
     // Each look takes a cache line from the producer, so it waits while there is other work.
-    if (pending.empty() || backoff.is_idle()) {
+    if (pending.empty() || backoff.has_ticked()) {
       while (const std::optional<u32> page = published_.pop()) {
         pending.push_back(*page);
       }
-      chain_->note_pending(pending.size());
-      if (!chain_->has_backlog() && has_batch_.load()) {
+      chain_->queues().note_pending(pending.size());
+      if (!chain_->queues().has_backlog() && has_batch_.load()) {
         const std::scoped_lock lock(submit_lock_);
         submit_batch();
       }
@@ -170,18 +172,18 @@ void PipelineState::deliver_published() {
       pending.pop_front();
       if (pending.size() > kAhead) {
         __builtin_prefetch(&page_states_[pending[kAhead]]);
-        __builtin_prefetch(&chain_->record(pending[kAhead]));
+        __builtin_prefetch(&memory_->record(pending[kAhead]));
       }
     }
     if (!options_.in_order) {
       std::erase_if(pending, finish);
     }
     if (pending.size() != before) {
-      backoff.reset();
+      backoff = Backoff(Awaited::input);
     } else if (before == 0 && closed) {
       return;
     } else {
-      closed = before == 0 && backoff.is_idle() && input_has_ended();
+      closed = before == 0 && backoff.has_ticked() && input_has_ended();
       backoff.pause();
     }
   }

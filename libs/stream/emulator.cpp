@@ -105,14 +105,14 @@ bool Emulator::finished() const {
 
 void Emulator::run(const std::stop_token& stop) {
   const auto ticks = setup_.bar.at<uint32_t>(setup_.registers.ticks);
-  const std::int64_t start_ns = monotonic_ns();
-  for (PollBackoff backoff;
+  const std::int64_t start_ns = now_ns();
+  for (Backoff backoff(Awaited::input);
        !stop.stop_requested() && filled_pages_ + lost_pages_ != setup_.count;) {
-    const std::int64_t now_ns = monotonic_ns() - start_ns;
-    ticks.store(now_ns / kTickNs, std::memory_order_relaxed);
+    const std::int64_t time_ns = now_ns() - start_ns;
+    ticks.store(time_ns / kTickNs, std::memory_order_relaxed);
     const bool queued = take_free_pages();
-    if (offer_page(now_ns) || queued) {
-      backoff.reset();
+    if (offer_page(time_ns) || queued) {
+      backoff = Backoff(Awaited::input);
     } else {
       backoff.pause();
     }
@@ -135,9 +135,9 @@ bool Emulator::take_free_pages() {
          address);
 }
 
-bool Emulator::offer_page(std::int64_t now_ns) {
+bool Emulator::offer_page(std::int64_t time_ns) {
   const bool paced = setup_.pages_per_second > 0;
-  const auto now = static_cast<double>(now_ns);
+  const auto now = static_cast<double>(time_ns);
   if (now < due_ns_) {
     return false;
   }
@@ -164,11 +164,7 @@ void Emulator::fill(std::size_t place) {
   if (!direct) {
     page.upload(target);
   }
-  setup_.notes[place] = {page.size_bytes(), sequence, static_cast<uint64_t>(monotonic_ns()), 0};
-  // Each pairs with the acquire of whoever waits for the page.
-  if (setup_.steady != nullptr && lost_pages_ == 0) {
-    std::atomic_ref(*setup_.steady).store(sequence + 1, std::memory_order_release);
-  }
+  setup_.notes[place] = {page.size_bytes(), sequence, static_cast<uint64_t>(now_ns()), 0};
   write_word(resolve(address_in(setup_.registers.marker_address), sizeof(uint64_t)),
              ++filled_pages_);
   const uint32_t period = setup_.bar.at<uint32_t>(setup_.registers.progress_pages).load();

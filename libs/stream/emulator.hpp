@@ -36,8 +36,7 @@ class Emulator {
     double pages_per_second;
     bool drops;
     std::uint64_t count;
-    abi::PageNote* notes;   // Where it describes each page, by its place in the order.
-    std::uint64_t* steady;  // Follows the marker until a page is lost. It may be null.
+    abi::PageNote* notes;  // Where it describes each page, by its place in the order.
   };
 
   explicit Emulator(Setup setup) : setup_(std::move(setup)) {}
@@ -67,7 +66,7 @@ class Emulator {
   /// Returns whether there were any.
   bool take_free_pages();
   /// Returns whether it offered a page.
-  bool offer_page(std::int64_t now_ns);
+  bool offer_page(std::int64_t time_ns);
   void fill(std::size_t place);
   void report_progress(bool empty) const;
   [[nodiscard]] std::uint64_t address_in(std::size_t address_register) const;

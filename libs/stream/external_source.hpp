@@ -20,8 +20,8 @@ void write_word(const Buffer& word, Word value) {
   }
 }
 
-/// The producer fills the ring's pages in turn, and counts them in a marker. The device gives each
-/// back by writing a word. One thread at a time calls it.
+/// The producer fills the ring's pages in turn, and counts them in a marker. The pipeline gives
+/// each back by writing a word. One thread at a time calls it.
 class ExternalSource : public Source {
  public:
   struct Ring {
@@ -30,12 +30,10 @@ class ExternalSource : public Source {
     std::size_t stride = 0;
     Buffer marker{};                     // 8 bytes of host memory.
     std::optional<Signal> bus_marker{};  // Instead, for a ring from Device::allocate_on_bus.
-    /// Like `marker`, but it stops before the first page that is short or follows a drop. If it is
-    /// empty, the marker stands for it.
-    Buffer steady{};
-    Buffer receipt{};                      // It has the word that gives pages back,
-    std::size_t receipt_offset_bytes = 0;  // here.
-    Buffer notes{};  // An abi::PageNote for each page, in host memory. Without, all are steady.
+    /// The word that gives pages back. One on the bus is in device memory, and at an offset.
+    Buffer receipt{};
+    std::size_t receipt_offset_bytes = 0;
+    Buffer notes{};  // An abi::PageNote for each page, in host memory. Without, all are full.
 
     /// What the marker says. The pages that it counts can then be read.
     [[nodiscard]] std::uint64_t published() const {

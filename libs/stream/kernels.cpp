@@ -6,10 +6,8 @@
 #include <bit>
 #include <ringlane/stream/stage.hpp>
 
-#include "embedded/stream_gate_hpp.hpp"
 #include "embedded/stream_kernels_cl.hpp"
 #include "embedded/stream_kernels_cu.hpp"
-#include "stream/device/gate.hpp"
 #include "stream/support.hpp"
 
 namespace ringlane::stream {
@@ -47,9 +45,21 @@ Program compile_kernels(const Device& device) {
   if (takes_opencl(device)) {
     return compile_opencl(device);
   }
-  return device.compile(embedded::stream_kernels_cu(),
-                        {.name = "stream_kernels.cu",
-                         .headers = {{"gate.hpp", std::string(embedded::stream_gate_hpp())}}});
+  return device.compile(embedded::stream_kernels_cu(), {.name = "stream_kernels.cu"});
+}
+
+Kernel copy_kernel(const Device& device) { return compile_kernels(device).kernel("copy_page"); }
+
+void prepare_resident(const Device& device, const Kernel& kernel, Launch launch,
+                      Arguments arguments) {
+  if (launch.path == Path::automatic && !launch.cooperative &&
+      device.capabilities().resident_kernels) {
+    launch.path = Path::resident;
+    try {
+      device.make_graph().add(kernel, launch, arguments);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is launched, as report() says.
+    }
+  }
 }
 
 Launch sweep_launch(const Device& device, const Kernel& kernel, std::size_t bytes) {
@@ -60,17 +70,16 @@ Launch sweep_launch(const Device& device, const Kernel& kernel, std::size_t byte
     constexpr std::size_t kWorthAWorkerBytes = std::size_t{128} << 10U;
     return {.grid = pieces(kWorthAWorkerBytes, device.workers()), .block = 1};
   }
-  // Seven blocks of four warps fill a worker.
   constexpr std::size_t kWarp = 32;
   constexpr std::size_t kBlockWarps = 4;
   constexpr std::size_t kMaxBlocks = 1024;
   if (takes_opencl(device)) {
     return {.grid = pieces(kBlockWarps * kWarpBytes, kMaxBlocks), .block = group_size(kernel)};
   }
-  // Beyond this, the whole GPU gains more than a launch costs.
-  constexpr std::size_t kMaxResidentBytes = std::size_t{4} << 20U;
-  const bool resident = kernel.info().path == Path::resident && bytes <= kMaxResidentBytes;
-  return {.grid = pieces(kBlockWarps * kWarpBytes, kMaxBlocks),
+  // One block is always quicker resident. For more, the runtime measures.
+  const std::size_t blocks = pieces(kBlockWarps * kWarpBytes, kMaxBlocks);
+  const bool resident = kernel.info().path == Path::resident && blocks == 1;
+  return {.grid = blocks,
           .block = pieces(kWarpBytes, kBlockWarps) * kWarp,
           .path = resident ? Path::resident : Path::automatic};
 }
@@ -110,7 +119,8 @@ Stage cuda_checksum(const Device& device, std::size_t input_bytes) {
   const bool small = !device.capabilities().host_memory && input_bytes <= detail::kWarpBytes;
   Stage stage = sweep(device, small ? "checksum_small" : "checksum", input_bytes);
   if (small) {
-    stage.launch.block = detail::kSmallBlock;
+    constexpr std::size_t kSmallBlock = 128;  // As in device/kernels.cu.
+    stage.launch.block = kSmallBlock;
   }
   return stage;
 }
@@ -121,7 +131,7 @@ Stage cuda_jungfrau(const Device& device) {
   const bool cpu = device.capabilities().host_memory;
   const std::size_t blocks = cpu ? kJungfrauPackets : kJungfrauPixels / (8 * kThreads);
   Stage stage = built_in(detail::compile_kernels(device), "jungfrau");
-  stage.launch = {.grid = blocks, .block = cpu ? 1 : kThreads, .path = stage.kernel.info().path};
+  stage.launch = {.grid = blocks, .block = cpu ? 1 : kThreads};
   stage.block_bytes = kJungfrauPixels * sizeof(std::uint16_t) / blocks;
   return stage;
 }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "stream/ring_reader.hpp"
+
 namespace ringlane::stream::detail {
 namespace {
 
@@ -21,10 +23,11 @@ class NewestPages final : public Source {
   [[nodiscard]] bool live() const override { return source_->live(); }
 
   void run(Producer& producer) override {
-    ring_ = source_->attach(device_, options_);
+    reader_.emplace(*source_, device_, options_);
     try {
       source_->start();
       follow(producer);
+      reader_->flush();
     } catch (...) {
       source_->halt();
       source_->close();
@@ -36,13 +39,12 @@ class NewestPages final : public Source {
 
  private:
   void follow(Producer& producer) {
-    for (PollBackoff backoff; !producer.stopping();) {
-      if (ring_.published() == taken_ && source_->ended() && ring_.published() == taken_) {
-        return;
-      }
-      if (const std::uint64_t published = ring_.published(); published != taken_) {
+    for (Backoff backoff(Awaited::input); !producer.stopping();) {
+      if (const std::uint64_t published = reader_->poll(); published != reader_->returned()) {
         take(producer, published);
-        backoff.reset();
+        backoff = Backoff(Awaited::input);
+      } else if (source_->ended() && reader_->poll() == published) {
+        return;
       } else {
         backoff.pause();
       }
@@ -50,33 +52,25 @@ class NewestPages final : public Source {
   }
 
   void take(Producer& producer, std::uint64_t published) {
-    if (published - taken_ > ring_.count) {
-      refuse("{}: the producer's marker is {}, which cannot be after {} pages of a ring of {}",
-             source_->name(), published, taken_, ring_.count);
-    }
-    if (const std::uint64_t offered = producer.offer(published - taken_); offered != 0) {
+    const std::uint64_t first = reader_->returned();
+    if (const std::uint64_t offered = producer.offer(published - first); offered != 0) {
       producer.drop(Drop::ring_full, offered - 1, offered - 1);
-      copy(producer, taken_ + offered - 1);
+      copy(producer, first + offered - 1);
     }
-    const Buffer word = ring_.receipt.view(ring_.receipt_offset_bytes, sizeof(std::uint64_t));
-    for (; taken_ < published; ++taken_) {
-      write_word(word, source_->receipt_for(taken_));
+    while (reader_->returned() < published) {
+      reader_->give_back();
     }
   }
 
-  void copy(Producer& producer, std::uint64_t number) const {
-    const std::size_t place = number % ring_.count;
+  void copy(Producer& producer, std::uint64_t number) {
     const std::size_t page_bytes = producer.shape().page_bytes;
-    abi::PageNote note{.bytes = page_bytes, .sequence = 0, .published_ns = 0, .reserved = 0};
-    if (ring_.notes.size_bytes() != 0) {
-      note = ring_.notes.host_span<abi::PageNote>()[place];
-    }
+    const abi::PageNote note = reader_->note_of(number);
     const std::optional<Page> page = note.bytes <= page_bytes ? producer.claim() : std::nullopt;
     if (!page) {
       producer.drop(note.bytes <= page_bytes ? Drop::late : Drop::too_large);
       return;
     }
-    ring_.pages.view(place * ring_.stride, note.bytes).download(page->bytes.first(note.bytes));
+    reader_->place_of(number).view(note.bytes).download(page->bytes.first(note.bytes));
     producer.publish(*page, note.bytes,
                      {.arrival_ns = static_cast<std::int64_t>(note.published_ns)});
   }
@@ -84,8 +78,7 @@ class NewestPages final : public Source {
   std::shared_ptr<ExternalSource> source_;
   Device device_;
   Options options_;
-  ExternalSource::Ring ring_;
-  std::uint64_t taken_ = 0;
+  std::optional<RingReader> reader_;
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t kDefaultRingBytes = std::size_t{64} << 20U;
 constexpr std::size_t kMinDefaultPages = 16;
 constexpr std::size_t kMaxDefaultPages = 4096;
-constexpr std::size_t kMaxArmedPages = 64;
+constexpr std::size_t kMaxExternalSlots = 64;
 constexpr std::chrono::seconds kPatience{2};
 constexpr std::chrono::seconds kReaderPatience{1};
 // One on its way, one waiting, and two that a source fills.
@@ -100,16 +100,15 @@ PipelineState::PipelineState(const Device& device, Options options)
   if (options_.replies) {
     replier_.emplace(device_, options_.replies->udp);
   }
-  external_ ? make_armed_slots() : make_own_ring();
+  make_slots();
   // A source or a recording is used up only once nothing else can be refused.
   open_sinks();
   if (external_) {
-    ring_ = external_->attach(device_, options_);
-    chain_->attach(ring_.pages, ring_.receipt, ring_.receipt_offset_bytes);
+    reader_.emplace(*external_, device_, options_);
   }
   outputs_->start();
   options_.stages.clear();  // The chain lets go of constants once they are replaced.
-  totals_.ring_pages = ring_.count;
+  totals_.ring_pages = reader_ ? reader_->ring().count : options_.pages;
   start_threads();
 }
 
@@ -130,20 +129,20 @@ void PipelineState::choose_ring() {
   }
 }
 
-void PipelineState::make_own_ring() {
-  ring_.count = options_.pages;
-  chain_.emplace(device_, options_, Chain::Shape{options_.shape, ring_.count, false});
-  page_states_.resize(ring_.count);
-  published_.resize(ring_.count);
-  freed_.resize(ring_.count);
-  for (u32 page = 0; page < ring_.count; ++page) {
-    freed_.push(page);
+void PipelineState::make_slots() {
+  const bool is_external = external_ != nullptr;
+  const std::size_t slots =
+      is_external ? std::clamp<std::size_t>(pages_that_fit(options_), 2, kMaxExternalSlots)
+                  : options_.pages;
+  plan_.emplace(device_, options_, is_external && options_.copy_pages);
+  memory_.emplace(device_, options_, *plan_, slots, is_external);
+  chain_.emplace(device_, options_, *plan_, *memory_);
+  page_states_.resize(slots);
+  published_.resize(slots);
+  freed_.resize(slots);
+  for (u32 slot = 0; slot < slots; ++slot) {
+    freed_.push(slot);
   }
-}
-
-void PipelineState::make_armed_slots() {
-  page_states_.resize(std::clamp<std::size_t>(pages_that_fit(options_), 2, kMaxArmedPages));
-  chain_.emplace(device_, options_, Chain::Shape{options_.shape, page_states_.size(), true});
 }
 
 void PipelineState::open_sinks() {
@@ -166,23 +165,22 @@ void PipelineState::open_sinks() {
 /// A run that may lose pages does not wait long for a reader, once its input has ended.
 bool PipelineState::sinks_give_up() {
   const bool ending = stopping_.load() || closed_.load() || offered_.load() == options_.count ||
-                      (!external_ && !options_.sources.empty() && running_sources_.load() == 0);
+                      (!options_.sources.empty() && running_sources_.load() == 0);
   if (options_.overflow != Overflow::block && ending && sinks_deadline_ns_ == 0) {
-    sinks_deadline_ns_ = monotonic_ns() + std::chrono::nanoseconds(kReaderPatience).count();
+    sinks_deadline_ns_ = now_ns() + std::chrono::nanoseconds(kReaderPatience).count();
   }
-  return abandoned_.load() || (sinks_deadline_ns_ != 0 && monotonic_ns() > sinks_deadline_ns_);
+  return abandoned_.load() || (sinks_deadline_ns_ != 0 && now_ns() > sinks_deadline_ns_);
 }
 
 void PipelineState::start_threads() {
-  const std::size_t sources = external_ ? 0 : options_.sources.size();
+  const std::size_t sources = options_.sources.size();
   running_sources_.store(sources);
   pinned_threads_.store(1);  // The first core is the delivery thread's.
   threads_.reserve(1 + sources);
   threads_.push_back(start_thread("results", [this] { run_delivery(); }));
   for (std::size_t index = 0; index < sources; ++index) {
     try {
-      threads_.push_back(
-          start_thread("source", [this, index] { run_source(*options_.sources[index]); }));
+      threads_.push_back(start_thread("source", [this, index] { run_source(index); }));
     } catch (const Error&) {
       fail(std::current_exception());
       --running_sources_;
@@ -191,7 +189,7 @@ void PipelineState::start_threads() {
 }
 
 PipelineState::~PipelineState() {
-  const bool has_input = options_.sources.empty() || external_ || running_sources_.load() != 0;
+  const bool has_input = options_.sources.empty() || running_sources_.load() != 0;
   has_input && !producer_.stopping() ? stop_as_failed() : stop();
   std::unique_lock lock(mutex_);
   for (u64 seen = totals_.pages; !end_.wait_for(lock, kPatience, [&] { return ended_; });) {
@@ -219,10 +217,10 @@ void PipelineState::pin_thread(std::size_t turn) const {
   }
 }
 
-void PipelineState::run_source(Source& source) {
+void PipelineState::run_source(std::size_t index) {
   try {
     producer_.pin_thread();
-    source.run(producer_);
+    external_ ? feed_external() : options_.sources[index]->run(producer_);
   } catch (...) {
     fail(std::current_exception());
   }
@@ -292,9 +290,9 @@ Statistics PipelineState::statistics() {
     now.offered = offered_.load() - passed_over;
     return now;
   }
-  if (const u64 marker = std::min(ring_.published(), options_.count);
+  if (const u64 marker = std::min(reader_->ring().published(), options_.count);
       !ended && marker > now.pages) {
-    now.pending_pages = std::min<u64>(marker - now.pages, ring_.count + page_states_.size());
+    now.pending_pages = std::min<u64>(marker - now.pages, now.ring_pages + page_states_.size());
   }
   now.offered = now.completed + now.total_dropped() + now.pending_pages;
   return now;

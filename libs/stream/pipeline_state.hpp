@@ -12,10 +12,14 @@
 #include "stream/chain.hpp"
 #include "stream/external_source.hpp"
 #include "stream/replies.hpp"
+#include "stream/ring_reader.hpp"
 #include "stream/sinks/outputs.hpp"
 #include "stream/warnings.hpp"
 
 namespace ringlane::stream::detail {
+
+using abi::u32;
+using abi::u64;
 
 /// Page numbers, from one thread to another. It has room for every page, so it is never full.
 class PageList {
@@ -47,10 +51,9 @@ class PageList {
   u64 known_tail_ = 0;
 };
 
-/// Producers publish by submitting a page's stages themselves. For an ExternalSource, the
-/// *delivery* thread submits them ahead, each page's behind a wait for the marker. Either way the
-/// delivery thread only delivers what has ended, and is on no page's path to its stages or its
-/// reply.
+/// Producers publish by submitting a page's stages themselves, and an ExternalFeed does so for a
+/// producer outside the process. The *delivery* thread only delivers what has ended, and is on no
+/// page's path to its stages.
 class PipelineState {
  public:
   PipelineState(const Device& device, Options options);
@@ -68,7 +71,7 @@ class PipelineState {
 
  private:
   friend class stream::Producer;
-  friend class ArmedRun;
+  friend class ExternalFeed;
 
   /// What the host keeps of the page in a slot. A page of our own ring has the slot of its index.
   struct alignas(64) PageState {
@@ -81,13 +84,12 @@ class PipelineState {
   // pipeline.cpp
 
   void choose_ring();
-  void make_own_ring();
-  void make_armed_slots();
+  void make_slots();
   void open_sinks();
   bool sinks_give_up();
   void start_threads();
   void pin_thread(std::size_t turn) const;
-  void run_source(Source& source);
+  void run_source(std::size_t index);
   /// Notes the first failure, and stops the sources.
   void fail(std::exception_ptr error);
 
@@ -97,25 +99,26 @@ class PipelineState {
 
   // These need submit_lock_.
   void check_claimed(const Page& page) const;
-  void submit(const Chain::Input& input);
+  void submit(const PageInput& input);
   void submit_batch();
+  void start(const PageInput& input);
   /// For Overflow::newest: submits the page if no other is on its way, or else lets it wait.
-  void submit_newest(const Chain::Input& input);
+  void submit_newest(const PageInput& input);
 
   // delivery.cpp
 
   void run_delivery();
-  void deliver_published();
+  void deliver_pages();
   void submit_waiting();
   void close_outputs();
   bool input_has_ended();
   /// Until the task has ended, or the pipeline is abandoned.
   void await(const Task& task) const;
-  void deliver(std::size_t slot, std::span<const std::byte> page);
+  void deliver(std::size_t slot);
 
-  // armed_run.cpp
+  // external_feed.cpp
 
-  void deliver_armed();
+  void feed_external();
 
   // Fixed once the threads run.
   Device device_;
@@ -123,7 +126,9 @@ class PipelineState {
   Warnings warnings_{options_.on_warning};
   Producer producer_{*this};
   std::shared_ptr<ExternalSource> external_;
-  ExternalSource::Ring ring_;  // Only its count, without an ExternalSource.
+  std::optional<RingReader> reader_;
+  std::optional<Plan> plan_;
+  std::optional<PageMemory> memory_;
   std::optional<Chain> chain_;
   std::optional<Replier> replier_;
   std::vector<PageState> page_states_;
@@ -140,9 +145,9 @@ class PipelineState {
   alignas(64) SpinLock submit_lock_;
   u64 next_sequence_ = 0;
   std::vector<u32> released_;
-  std::vector<u32> batch_;               // Published, but not yet submitted.
-  bool busy_ = false;                    // Under Overflow::newest, a page is on its way,
-  std::optional<Chain::Input> waiting_;  // and this one is next.
+  std::vector<PageInput> batch_;      // Published, but not yet submitted.
+  bool busy_ = false;                 // Under Overflow::newest, a page is on its way,
+  std::optional<PageInput> waiting_;  // and this one is next.
   std::atomic<u64> offered_{0};
   std::atomic<u64> passed_over_{0};  // Of those offered.
   std::atomic<u64> missing_{0};

@@ -8,8 +8,8 @@ namespace ringlane::stream {
 namespace detail {
 
 void PipelineState::check_claimed(const Page& page) const {
-  if (page.index >= ring_.count || !page_states_[page.index].claimed ||
-      page.bytes.data() != chain_->page(page.index)) {
+  if (page.index >= page_states_.size() || !page_states_[page.index].claimed ||
+      page.bytes.data() != memory_->pages().on_host(page.index).data()) {
     refuse("stream: page {} is not claimed; publish or release each claimed page once", page.index);
   }
 }
@@ -21,45 +21,50 @@ void PipelineState::skip_sequences(u64 pages) {
   }
 }
 
-void PipelineState::submit(const Chain::Input& input) {
-  const std::size_t batch_pages = input.incomplete ? 0 : chain_->batch_pages();
-  if (batch_pages == 0) {
+void PipelineState::submit(const PageInput& input) {
+  const std::size_t batch_pages = chain_->batch_pages();
+  if (!batch_.empty() && (batch_pages == 0 || input.slot != batch_.back().slot + 1)) {
     submit_batch();
-    chain_->submit(input, page_states_[input.slot].progress);
-    published_.push(input.slot);
-    return;
+  }
+  if (batch_pages == 0) {
+    return start(input);
   }
   if (batch_.empty()) {
     has_batch_.store(true);
   }
-  chain_->add_to_batch(input);
-  batch_.push_back(input.slot);
+  batch_.push_back(input);
   if (batch_.size() == batch_pages) {
     submit_batch();
   }
 }
 
-void PipelineState::submit_newest(const Chain::Input& input) {
+void PipelineState::submit_newest(const PageInput& input) {
   if (!std::exchange(busy_, true)) {
     submit(input);
-  } else if (const std::optional<Chain::Input> older = std::exchange(waiting_, input)) {
+  } else if (const std::optional<PageInput> older = std::exchange(waiting_, input)) {
     drops_[static_cast<std::size_t>(Drop::ring_full)] += page_states_[older->slot].packets;
     released_.push_back(older->slot);
   }
 }
 
-/// Pages are delivered in order, so only the first needs the batch's task. The others still have
-/// those of their last use, which have ended.
 void PipelineState::submit_batch() {
   if (batch_.empty()) {
     return;
   }
-  page_states_[batch_.front()].progress.last = chain_->submit_batch(batch_.size());
-  for (const u32 page : batch_) {
-    published_.push(page);
-  }
-  batch_.clear();
+  // Whatever is thrown, no page is submitted twice.
+  std::vector<PageInput> pages = std::exchange(batch_, {});
   has_batch_.store(false);
+  if (pages.size() > 1) {
+    chain_->fetch_batch(pages);
+  }
+  for (const PageInput& page : pages) {
+    start(page);
+  }
+}
+
+void PipelineState::start(const PageInput& input) {
+  chain_->submit(input, page_states_[input.slot].progress);
+  published_.push(input.slot);
 }
 
 }  // namespace detail
@@ -107,13 +112,13 @@ std::optional<Page> Producer::try_claim() {
   const std::size_t later =
       *index + kAhead < pages() ? *index + kAhead : (*index + kAhead) % pages();
   detail::prefetch_to_write(&state_.page_states_[later]);
-  detail::prefetch_to_write(&state_.chain_->record(later));
-  detail::prefetch_to_write(&state_.chain_->record(*index));
-  return Page{{state_.chain_->page(*index), shape().page_bytes}, *index};
+  detail::prefetch_to_write(&state_.memory_->record(later));
+  detail::prefetch_to_write(&state_.memory_->record(*index));
+  return Page{state_.memory_->pages().on_host(*index), *index};
 }
 
 std::optional<Page> Producer::claim() {
-  for (detail::PollBackoff backoff;; backoff.pause()) {
+  for (detail::Backoff backoff(detail::Awaited::input);; backoff.pause()) {
     const std::optional<Page> page = try_claim();
     if (page || state_.options_.overflow == Overflow::drop || state_.closed_.load()) {
       return page;
@@ -130,7 +135,7 @@ void Producer::settle(const Page& page, std::size_t bytes) {
 }
 
 void Producer::publish(const Page& page, std::size_t bytes, const PageInfo& info) {
-  const auto now_ns = static_cast<std::uint64_t>(detail::monotonic_ns());
+  const auto time_ns = static_cast<std::uint64_t>(detail::now_ns());
   check_fits(shape(), bytes, info);
   const std::scoped_lock lock(state_.submit_lock_);
   state_.check_claimed(page);
@@ -144,20 +149,21 @@ void Producer::publish(const Page& page, std::size_t bytes, const PageInfo& info
   page_state.packets = info.packets;
   page_state.incomplete = std::ranges::any_of(info.missing, [](auto word) { return word != 0; });
   const std::uint64_t sequence = state_.next_sequence_++;
-  abi::PageRecord& record = state_.chain_->record(page.index);
-  record.note = {.bytes = bytes, .sequence = sequence, .published_ns = now_ns, .reserved = 0};
+  abi::PageRecord& record = state_.memory_->record(page.index);
+  record.note = {.bytes = bytes, .sequence = sequence, .published_ns = time_ns, .reserved = 0};
   record.frame_id = info.frame_id;
   record.acquisition = info.acquisition;
-  record.arrival_ns = info.arrival_ns != 0 ? info.arrival_ns : now_ns;
+  record.arrival_ns = info.arrival_ns != 0 ? info.arrival_ns : time_ns;
   record.mask_words = info.missing.size();
   record.header_bytes = info.header.size();
   std::byte* const mask = reinterpret_cast<std::byte*>(&record + 1);
   std::ranges::copy(info.header, std::ranges::copy(std::as_bytes(info.missing), mask).out);
 
-  const detail::Chain::Input input{.slot = page.index,
-                                   .bytes = bytes,
-                                   .sequence = sequence,
-                                   .incomplete = page_state.incomplete};
+  const detail::PageInput input{.slot = page.index,
+                                .data = {&state_.memory_->pages(), page.index},
+                                .bytes = bytes,
+                                .sequence = sequence,
+                                .incomplete = page_state.incomplete};
   try {
     state_.options_.overflow == Overflow::newest ? state_.submit_newest(input)
                                                  : state_.submit(input);
@@ -215,7 +221,7 @@ bool Producer::stopping() const {
 
 const PageShape& Producer::shape() const { return state_.options_.shape; }
 
-std::size_t Producer::pages() const { return state_.ring_.count; }
+std::size_t Producer::pages() const { return state_.page_states_.size(); }
 
 std::uint64_t Producer::count() const { return state_.options_.count; }
 

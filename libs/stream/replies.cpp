@@ -96,7 +96,7 @@ std::int64_t Replier::finish(std::uint64_t sequence, const abi::PageRecord& reco
       fail_to("send a reply to " + udp_);
     }
   }
-  return monotonic_ns();
+  return now_ns();
 }
 
 }  // namespace ringlane::stream::detail

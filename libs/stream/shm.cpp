@@ -5,6 +5,7 @@
 
 #include <ringlane/device/atomic.hpp>
 #include <ringlane/stream/external.hpp>
+#include <thread>
 
 #include "stream/external_source.hpp"
 #include "stream/shm_name.hpp"
@@ -29,9 +30,9 @@ class ShmSource final : public ExternalSource {
   ShmSource(const std::string& name, Timeout timeout)
       : name_("shm:" + name), path_(RINGLANE_SHM_PREFIX + name) {
     check_shm_name(name);
-    const std::int64_t start_ns = monotonic_ns();
+    const std::int64_t start_ns = now_ns();
     while (!find_ring()) {
-      if (monotonic_ns() - start_ns >= timeout.count()) {
+      if (now_ns() - start_ns >= timeout.count()) {
         refuse("{}: no producer has made this ring; start one that calls ringlane_shm_create",
                name_);
       }
@@ -60,7 +61,6 @@ class ShmSource final : public ExternalSource {
             .count = seen_.pages,
             .stride = offset_of(1) - first,
             .marker = all.view(offsetof(Header, published), sizeof(u64)),
-            .steady = all.view(offsetof(Header, steady), sizeof(u64)),
             .receipt = all.view(offsetof(Header, returned), sizeof(u64)),
             .notes = all.view(sizeof(Header), seen_.pages * sizeof(abi::PageNote))};
   }
@@ -74,10 +74,10 @@ class ShmSource final : public ExternalSource {
   }
 
   bool ended() override {
-    const std::int64_t now_ns = monotonic_ns();
+    const std::int64_t time_ns = now_ns();
     bool gone = false;
-    if (now_ns - checked_ns_ >= kLivenessCheckNs) {
-      checked_ns_ = now_ns;
+    if (time_ns - checked_ns_ >= kLivenessCheckNs) {
+      checked_ns_ = time_ns;
       gone = flock(file_.get(), LOCK_SH | LOCK_NB) == 0;
     }
     // Read second, since a producer that ends well sets it before it unlocks.

@@ -1,10 +1,9 @@
-// What the parts of a pipeline share: time, waiting, errors and sizes.
+// What the parts of a pipeline share: errors and sizes.
 #pragma once
 
 #include <fmt/core.h>
 #include <strings.h>
 
-#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
@@ -14,9 +13,15 @@
 #include <ringlane/error.hpp>
 #include <string>
 #include <system_error>
-#include <thread>
+
+#include "base/wait.hpp"
 
 namespace ringlane::stream::detail {
+
+using ringlane::detail::Awaited;
+using ringlane::detail::Backoff;
+using ringlane::detail::now_ns;
+using ringlane::detail::SpinLock;
 
 /// Pages start on a line of the GPU's cache, so that no two share one.
 inline constexpr std::size_t kPageAlignment = 128;
@@ -26,11 +31,6 @@ inline constexpr const char* kIndexSuffix = ".index.jsonl";
 
 constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
-}
-
-/// CLOCK_MONOTONIC.
-inline std::int64_t monotonic_ns() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 /// Takes a cache line from whichever core or device has it, ahead of a write.
@@ -80,63 +80,5 @@ auto allocate_for_pages(std::size_t pages, const Allocate& allocate) {
                             pages, error.what()));
   }
 }
-
-/// Paces a thread that polls. Where cores are to spare it spins for as long as it takes, so that an
-/// event after a long silence is seen as soon as any. Elsewhere it yields, and then sleeps.
-class PollBackoff {
- public:
-  void pause() {
-    if (!has_few_cores() && ++polls_ % kPollsPerYield != 0) {
-#if defined(__x86_64__)
-      __builtin_ia32_pause();
-#elif defined(__aarch64__)
-      asm volatile("yield");
-#endif
-    } else if (!has_few_cores() || ++polls_ < kYieldsBeforeSleep) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(kSleep);
-    }
-  }
-
-  /// Whether some microseconds have passed since reset(), or since this was last true.
-  [[nodiscard]] bool is_idle() const {
-    return polls_ != 0 && (has_few_cores() || polls_ % kIdlePolls == 0);
-  }
-
-  /// What was polled for has happened.
-  void reset() { polls_ = 0; }
-
- private:
-  static constexpr std::uint64_t kIdlePolls = 64;
-  static constexpr std::uint64_t kPollsPerYield = 4096;     // About 100 us.
-  static constexpr std::uint64_t kYieldsBeforeSleep = 512;  // Likewise.
-  static constexpr std::chrono::microseconds kSleep{50};
-
-  /// A producer, a worker and the thread that delivers results need three cores between them.
-  static bool has_few_cores() {
-    static const bool few_cores = std::thread::hardware_concurrency() < 4;
-    return few_cores;
-  }
-
-  std::uint64_t polls_ = 0;
-};
-
-/// Half the cost of a mutex where one thread nearly always has it, and unlocking waits for nothing.
-class SpinLock {
- public:
-  void lock() {
-    for (PollBackoff backoff;
-         locked_.exchange(true, std::memory_order_acquire);) {  // Pairs with unlock().
-      while (locked_.load(std::memory_order_relaxed)) {
-        backoff.pause();
-      }
-    }
-  }
-  void unlock() { locked_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool> locked_{false};
-};
 
 }  // namespace ringlane::stream::detail

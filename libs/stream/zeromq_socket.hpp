@@ -2,13 +2,14 @@
 #pragma once
 
 #include <fmt/core.h>
-#include <zmq.h>
 
 #include <cerrno>
 #include <memory>
 #include <ringlane/error.hpp>
 #include <string>
 #include <utility>
+
+#include "stream/zeromq_library.hpp"
 
 namespace ringlane::stream::detail {
 
@@ -17,7 +18,8 @@ class ZeromqSocket {
  public:
   /// `address` is "ADDRESS:PORT", or ":PORT" for loopback.
   ZeromqSocket(std::string address, int type)
-      : address_(std::move(address)), socket_(zmq_socket(context_.get(), type), zmq_close) {
+      : address_(std::move(address)),
+        socket_(zmq().zmq_socket(context_.get(), type), zmq().zmq_close) {
     check(socket_ != nullptr);
     set(ZMQ_LINGER, 0);
     set(ZMQ_IPV6, address_.starts_with('[') ? 1 : 0);
@@ -34,34 +36,34 @@ class ZeromqSocket {
   [[nodiscard]] bool ready_for(int event) const {
     int events = 0;
     std::size_t size = sizeof events;
-    zmq_getsockopt(get(), ZMQ_EVENTS, &events, &size);
+    zmq().zmq_getsockopt(get(), ZMQ_EVENTS, &events, &size);
     return (events & event) != 0;
   }
 
   template <class T>
   void set(int option, T value) const {
-    check(zmq_setsockopt(get(), option, &value, sizeof value) == 0);
+    check(zmq().zmq_setsockopt(get(), option, &value, sizeof value) == 0);
   }
 
   void check(bool succeeded) const {
     if (!succeeded) {
-      const int error = zmq_errno();
+      const int error = zmq().zmq_errno();
       const bool bad_address =
           error == EINVAL || error == EADDRINUSE || error == EADDRNOTAVAIL || error == ENODEV;
       throw Error(bad_address ? ErrorCode::invalid_argument : ErrorCode::system,
-                  fmt::format("'{}': {}", name(), zmq_strerror(error)));
+                  fmt::format("'{}': {}", name(), zmq().zmq_strerror(error)));
     }
   }
 
  private:
   static int end_context(void* context) {
-    while (zmq_ctx_term(context) != 0 && zmq_errno() == EINTR) {
+    while (zmq().zmq_ctx_term(context) != 0 && zmq().zmq_errno() == EINTR) {
     }
     return 0;
   }
 
   std::string address_;
-  std::unique_ptr<void, int (*)(void*)> context_{zmq_ctx_new(), end_context};
+  std::unique_ptr<void, int (*)(void*)> context_{zmq().zmq_ctx_new(), end_context};
   std::unique_ptr<void, int (*)(void*)> socket_;
 };
 

@@ -29,6 +29,13 @@ WaitBucket& bucket_of(const void* word) {
   return buckets[reinterpret_cast<std::uintptr_t>(word) / sizeof(std::uint64_t) % kBuckets];
 }
 
+/// A stream's producer, its worker and the thread that delivers its results need three between
+/// them.
+bool has_spare_cores() {
+  static const bool has_spare = usable_cores() >= 4;
+  return has_spare;
+}
+
 void sleep_on(const std::uint64_t* word, std::uint64_t value, std::int64_t timeout_ns) {
   WaitBucket& bucket = bucket_of(word);
   const std::uint32_t ticket = bucket.bell.ticket();
@@ -104,8 +111,12 @@ void notify(const void* word, std::uint64_t value) {
 std::int64_t Backoff::sleep_ns(Awaited awaited, std::int64_t waited_ns) {
   // A wait for a thread spins about as long as sleeping would cost. A wait for a device spins until
   // waking late would add only about one per cent.
+  constexpr std::int64_t kThreadSpinNs = 50'000;
+  if (awaited == Awaited::input) {
+    return has_spare_cores() || waited_ns < 2 * kThreadSpinNs ? 0 : kThreadSpinNs;
+  }
   const bool for_thread = awaited == Awaited::thread;
-  const std::int64_t spin_ns = for_thread ? 50'000 : 10'000'000;
+  const std::int64_t spin_ns = for_thread ? kThreadSpinNs : 10'000'000;
   const std::int64_t share = for_thread ? 4 : 256;
   constexpr std::int64_t kShortestNs = 20'000;
   constexpr std::int64_t kLongestNs = 1'000'000;
@@ -122,6 +133,11 @@ bool Backoff::tick(const std::uint64_t* word, std::uint64_t value) {
   if (const std::int64_t sleep = sleep_ns(awaited_, waited_ns_); sleep != 0) {
     sleep_on(word, value, std::min(sleep, timeout_.count() - waited_ns_));
     --polls_;  // So the next pause is a tick too.
+  } else if (awaited_ == Awaited::input) {
+    constexpr unsigned kPollsPerYield = 4096;  // About 100 us.
+    if (!has_spare_cores() || polls_ % kPollsPerYield == 0) {
+      sched_yield();
+    }
   } else if (awaited_ == Awaited::thread || waited_ns_ > yield_after_ns()) {
     sched_yield();
   }

@@ -53,6 +53,9 @@ void notify(const void* word, std::uint64_t value = std::numeric_limits<std::uin
 enum class Awaited : std::uint8_t {
   thread,  ///< Another host thread, which may need this core.
   device,  ///< Hardware, which needs no core and notifies nobody.
+  /// A stream's next page, which must be seen as soon after a long silence as after a short one.
+  /// Where there are cores to spare, this never sleeps.
+  input,
 };
 
 /// Paces one wait. Every sleep is short, since devices and other processes do not call notify().

@@ -305,8 +305,8 @@ TEST_P(Pipelines, AFailingStageEndsTheRun) {
   while (!own.producer().stopping()) {
     write(own, 0);
   }
-  const Pipeline armed(device, {.sources = {open_board()}, .pages = 2, .stages = {trap}});
-  for (const Pipeline* pipeline : {&own, &armed}) {
+  const Pipeline external(device, {.sources = {open_board()}, .pages = 2, .stages = {trap}});
+  for (const Pipeline* pipeline : {&own, &external}) {
     EXPECT_TRUE(throws([&] { pipeline->wait(kPatience); }, ErrorCode::task_failed));
     EXPECT_EQ(pipeline->statistics().completed, 3);
   }
@@ -328,10 +328,9 @@ TEST_P(Pipelines, ThePageAfterALongPauseFindsTheExecutorAwake) {
   EXPECT_TRUE(eventually([] { return device.parked(); }));
 }
 
-TEST_P(Pipelines, AStageTooBigForTheExecutorIsLaunched) {
+TEST_P(Pipelines, ALaunchedStageKeepsItsPlaceAmongResidentOnes) {
   Stage big = stage("scale_big", kShape.page_bytes);
-  big.launch = {.grid = on_cpu() ? 2 : 4096, .block = 256};
-  big.launch.path = on_cpu() ? Path::launch : Path::automatic;
+  big.launch = {.grid = on_cpu() ? 2 : 64, .block = 256, .path = Path::launch};
   u64 wrong = 0;
   const auto check = [&](const Result& result) {
     wrong += element<u32>(result.out, 5) == (result.sequence * kWords + 5) * 3 * 7 * 2 ? 0 : 1;
@@ -371,8 +370,8 @@ TEST_P(Pipelines, ABacklogSpreadsOverQueuesAndKeepsAStagesOrder) {
   EXPECT_EQ(wrong, 0);
 }
 
-TEST_P(Pipelines, ABacklogGoesInBatchesThatKeepEachPageApart) {
-  const u64 pages = std::max<u64>(sized_for_device(24'000, 1'000'000), 3'000);
+TEST_P(Pipelines, ABacklogKeepsEachPageApart) {
+  const u64 pages = std::max<u64>(sized_for_device(12'000, 1'000'000), 3'000);
   constexpr u64 kPagesPerRevision = 1'000;
   std::atomic<u64> written = 0;
   u64 next = 0;
@@ -391,25 +390,31 @@ TEST_P(Pipelines, ABacklogGoesInBatchesThatKeepEachPageApart) {
                  : 1;
   };
   Stage last = stage("last_word", sizeof(u32), {0});
-  last.independent = true;
-  const auto batches = [] {
+  const auto copies = [] {
     u64 tasks = 0;
     for (const KernelReport& line : device.report()) {
-      tasks += line.kernel == "fan_out" && line.path == Path::resident ? line.tasks : 0;
+      tasks += line.kernel == "copy_page" ? line.tasks : 0;
     }
     return tasks;
   };
-  const Pipeline pipeline(
-      device,
-      {.shape = kShape, .pages = 500, .count = pages, .stages = {last}, .on_result = check});
-  for (u64 sequence = 0; write(pipeline, sequence, sequence % 7 + 1); ++sequence) {
-    if (++written % kPagesPerRevision == 0) {
-      pipeline.set_constants(0, {written / kPagesPerRevision});
+  for (const bool independent : {true, false}) {
+    last.independent = independent;
+    written = next = 0;
+    const Pipeline pipeline(
+        device,
+        {.shape = kShape, .pages = 500, .count = pages, .stages = {last}, .on_result = check});
+    const u64 copies_before = copies();
+    for (u64 sequence = 0; write(pipeline, sequence, sequence % 7 + 1); ++sequence) {
+      if (++written % kPagesPerRevision == 0) {
+        pipeline.set_constants(0, {written / kPagesPerRevision});
+      }
     }
+    EXPECT_EQ(finish(pipeline).completed, pages);
+    EXPECT_EQ(wrong, 0);
+    // Pages that cannot overlap are fetched in batches.
+    EXPECT_EQ(copies() > copies_before,
+              !independent && !on_cpu() && device.capabilities().shared_addresses);
   }
-  EXPECT_EQ(finish(pipeline).completed, pages);
-  EXPECT_EQ(wrong, 0);
-  EXPECT_EQ(batches() > 0, device.capabilities().device_side_enqueue);
 }
 
 TEST_P(Pipelines, SixteenOthersComeAndGoWhileOneLosesNothing) {

@@ -61,7 +61,7 @@ TEST_P(Shm, CarriesPagesOfAnyLength) {
   const Pipeline pipeline = consume();
   u64 bytes = 0;
   for (u64 sequence = 0; sequence < pages; ++sequence) {
-    const u64 length = sequence < 100 ? kShape.page_bytes : sequence % 257;  // Steady at first.
+    const u64 length = sequence < 100 ? kShape.page_bytes : sequence % 257;
     ASSERT_TRUE(produce(sequence, length));
     bytes += length;
   }
@@ -71,7 +71,7 @@ TEST_P(Shm, CarriesPagesOfAnyLength) {
   EXPECT_EQ(audit.faults + audit.skipped, 0);
 }
 
-TEST_P(Shm, TheDeviceRepliesAndHandsPagesBackWithoutTheHost) {
+TEST_P(Shm, PagesAreAnsweredAndGivenBackWhileResultsWait) {
   const Buffer word = zeros(sizeof(u64), Memory::host);
   std::atomic<bool> released = false;
   const Pipeline pipeline(device, {.sources = {open_shm(name)},
@@ -100,16 +100,10 @@ TEST_P(Shm, ConstantsChangeWhileItRuns) {
   };
   const Pipeline pipeline(device,
                           {.sources = {open_shm(name)}, .stages = {scale(1)}, .on_result = check});
-  u64 sequence = 0;
   for (u64 swap = 1; swap <= 4; ++swap) {
     pipeline.set_constants(0, {swap + 1});
-    // Slow pages need not use up all those that were armed before.
-    const bool slow = swap % 2 == 0;
-    for (u64 page = 0; page < (slow ? 60 : 70) && revision != swap; ++page) {
-      std::this_thread::sleep_for(slow ? 40ms : 0ms);
-      ASSERT_TRUE(produce(sequence++));
-      ASSERT_TRUE(eventually([&] { return pipeline.statistics().completed == sequence; }));
-    }
+    ASSERT_TRUE(produce(swap - 1));
+    ASSERT_TRUE(eventually([&] { return pipeline.statistics().completed == swap; }));
     EXPECT_EQ(revision, swap);
   }
   close_ring();
@@ -157,11 +151,26 @@ TEST_P(Shm, ABadLengthIsAnError) {
   EXPECT_EQ(audit.next, 1);
 }
 
-TEST_P(Shm, AShortPageCalledSteadyIsAnError) {
-  *reinterpret_cast<ringlane_shm_note*>(ring.header + 1) = {8, 0, 0, 0};
-  ring.header->steady = ring.header->published = 1;
-  EXPECT_REFUSED(consume().wait(kPatience), "page 0", "steady");
-  EXPECT_EQ(audit.next, 0);
+TEST_P(Shm, APageTakesOneTaskAfterADropAsBefore) {
+  const auto tasks = [] {
+    u64 sum = 0;
+    for (const KernelReport& line : device.report()) {
+      sum += line.tasks;
+    }
+    return sum;
+  };
+  const Pipeline pipeline = consume();
+  const u64 before = tasks();
+  ASSERT_TRUE(produce(0));
+  ring.header->dropped = 1;
+  for (u64 sequence = 2; sequence < 10; ++sequence) {
+    ASSERT_TRUE(produce(sequence, sequence * 8));
+  }
+  close_ring();
+  EXPECT_EQ(finish(pipeline).dropped(Drop::ring_full), 1);
+  EXPECT_EQ(audit.faults, 0);
+  EXPECT_EQ(audit.skipped, 1);
+  EXPECT_EQ(tasks() - before, 9);
 }
 
 TEST_P(Shm, ABadSequenceNumberIsAnError) {

@@ -15,7 +15,7 @@ typedef struct PageRef {
   ulong acquisition;
 
   ulong rejected_;
-  ulong refused_;
+  ulong reserved_;
   ulong reply_;
   ulong replied_ns_;
   ulong tail_[4];

@@ -27,7 +27,7 @@ struct alignas(64) PageRecord {
 
   // The device writes these, and the host clears them after the page's last task.
   alignas(64) u64 rejected;  // By which stage, counted from 1.
-  u64 refused;               // A stage was not run, since the note made no sense.
+  u64 reserved;
   u64 reply;
   u64 replied_ns;  // By the device's clock. Not 0 if there was a reply.
 };

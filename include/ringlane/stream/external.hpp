@@ -1,6 +1,5 @@
-// Sources whose ring another process or a board fills. The executor itself sees their marker, runs
-// the stages and hands the page back; on a device without one, the runtime's host threads do. Such
-// a source is the only one of its pipeline.
+// Sources whose ring another process or a board fills. A thread watches their marker, and the
+// stages read each page where it lies. Such a source is the only one of its pipeline.
 #pragma once
 
 #include <chrono>

@@ -129,9 +129,8 @@ class Pipeline {
   bool wait(Timeout timeout = kForever) const;  // NOLINT(modernize-use-nodiscard)
 
   /// Replaces a stage's constants between two pages; Result::revision tells which. Pages that are
-  /// published later get the new ones. In a ring that others fill, that takes up to 64 pages or a
-  /// pause of 10 ms. The old ones are kept until their pages are done. Throws Error if they do not
-  /// suit the kernel.
+  /// published later get the new ones. The old ones are kept until their pages are done. Throws
+  /// Error if they do not suit the kernel.
   void set_constants(std::size_t stage, const std::vector<Constant>& constants) const;
 
   [[nodiscard]] Statistics statistics() const;

@@ -51,14 +51,11 @@ struct ringlane_shm_header {
   uint64_t published;
   uint64_t dropped;
   uint64_t closed;
-  /* The same as `published`, and raised just before it, until a page is short or follows a drop.
-   * Such pages start sooner, since the consumer need not read their notes first. */
-  uint64_t steady;
-  uint64_t reserved1[12];
-  /* The consumer's device: how many pages it has finished with. */
+  uint64_t reserved1[13];
+  /* The consumer: how many pages it has finished with. */
   uint64_t returned;
   uint64_t reserved2[15];
-  /* The consumer's host. */
+  /* The consumer, as it starts and ends. */
   uint64_t consumer;
   uint64_t consumer_pid;
   uint64_t reserved3[14];
@@ -156,7 +153,7 @@ static inline void* ringlane_shm_claim(struct ringlane_shm* ring) {
   struct ringlane_shm_header* header = ring->header;
   for (uint64_t polls = 0;; ++polls) {
     const uint64_t consumer = __atomic_load_n(&header->consumer, __ATOMIC_ACQUIRE);
-    /* Pairs with the device's release, after which it reads the page no more. */
+    /* Pairs with the consumer's release, after which it reads the page no more. */
     const uint64_t returned = __atomic_load_n(&header->returned, __ATOMIC_ACQUIRE);
     if (consumer != RINGLANE_SHM_GONE && header->published - returned < header->pages) {
       return (char*)header + ringlane_shm_page_offset(header->page_bytes, header->pages,
@@ -192,10 +189,7 @@ static inline void ringlane_shm_publish(struct ringlane_shm* ring, uint64_t byte
   note->bytes = bytes;
   note->sequence = header->published + header->dropped;
   note->published_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-  /* Each pairs with the executor's acquire, which then sees the page and its note. */
-  if (bytes == header->page_bytes && note->sequence == header->steady) {
-    __atomic_store_n(&header->steady, header->steady + 1, __ATOMIC_RELEASE);
-  }
+  /* Pairs with the consumer's acquire, which then sees the page and its note. */
   __atomic_store_n(&header->published, header->published + 1, __ATOMIC_RELEASE);
 }
 

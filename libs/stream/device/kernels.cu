@@ -1,13 +1,10 @@
-// The built-in stages, and the kernels that a pipeline puts between stages. A CPU gives each block
+// The built-in stages, and the copy that a pipeline puts around them. A CPU gives each block
 // one thread, which then walks through the block's share in order.
 #include <ringlane/device/api.cuh>
 #include <ringlane/device/stream.cuh>
 
-#include "gate.hpp"
-
 using namespace ringlane;
 using namespace ringlane::abi;
-using namespace ringlane::stream::detail;
 using ringlane::stream::PageRef;
 
 namespace {
@@ -59,6 +56,7 @@ __device__ __forceinline__ void for_each_leftover(u64 bytes, u32 block, Visit vi
 
 #ifdef __CUDA_ARCH__
 constexpr u32 kWarp = 32;
+constexpr u32 kSmallBlock = 128;
 
 __device__ __forceinline__ u32 sum_over_warp(u32 value) {
 #if __CUDA_ARCH__ >= 800
@@ -131,16 +129,6 @@ __device__ __forceinline__ void veto(const u8* page, u64 bytes, u64 sequence, co
     if (count < min_pixels) {
       ref.reject();
     }
-  }
-}
-
-/// The host has checked the launch, and the queue has room for all that one task submits.
-__device__ __forceinline__ void submit(const QueueRef& queue, const KernelRef& stage,
-                                       const Submission& task) {
-  if (!queue.submit_bytes(stage, dim3(task.grid[0], task.grid[1], task.grid[2]),
-                          dim3(task.block[0], task.block[1], task.block[2]), task.shared_bytes,
-                          &task)) {
-    __trap();
   }
 }
 
@@ -257,42 +245,4 @@ extern "C" __global__ void copy_page(const u8* page, u64 bytes, u64, u8* out) {
   for_each_chunk<4>(page, share_of(bytes, blockIdx.x, gridDim.x),
                     [&](u32 index, uint4 chunk) { reinterpret_cast<uint4*>(out)[index] = chunk; });
   for_each_leftover<u8>(bytes, blockIdx.x, [&](u32 index) { out[index] = page[index]; });
-}
-
-extern "C" __global__ void clear_output(uint4* out, u64 bytes) {
-  const Share share = share_of(bytes, blockIdx.x, gridDim.x);
-  for (u32 index = share.begin + threadIdx.x; index < share.end; index += blockDim.x) {
-    out[index] = uint4{};
-  }
-  for_each_leftover<u8>(bytes, blockIdx.x,
-                        [&](u32 index) { reinterpret_cast<u8*>(out)[index] = 0; });
-}
-
-extern "C" __global__ void gate_stage(QueueRef queue, KernelRef stage, Gate gate, Submission task) {
-  if (pass(gate, task.head)) {
-    submit(queue, stage, task);
-  }
-}
-
-/// A thread for each page of the batch.
-extern "C" __global__ void fan_out(QueueRef queue, KernelRef stage, Batch batch, Submission task) {
-  const BatchEntry entry = batch.entries[(batch.first + threadIdx.x) & batch.mask];
-  const u64 slot = entry.slot;
-  task.head = {static_cast<const u8*>(task.head.page) + slot * batch.page_stride, entry.bytes,
-               entry.sequence, static_cast<u8*>(task.head.out) + slot * batch.out_stride};
-#pragma unroll
-  for (u32 word = 0; word < kTailWords; ++word) {
-    task.tail[word] += slot * batch.tail_strides[word];
-  }
-  submit(queue, stage, task);
-}
-
-/// Keeps what the producer said of a page, if anything, and gives the page back to it.
-extern "C" __global__ void hand_back(const PageNote* note, PageRecord* record, u64* word,
-                                     u64 receipt) {
-  if (note != nullptr) {
-    record->note = *note;
-  }
-  // Pairs with the producer's acquire, so that it overwrites nothing that is still being read.
-  store<Order::release_system>(word, receipt);
 }

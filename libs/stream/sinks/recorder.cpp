@@ -70,7 +70,7 @@ class Recorder final : public Sink {
     padded_bytes_ = series_.format() == RowFormat::raw ? 0 : setup.row_bytes;
     sized_by_first_page_ = padded_bytes_ != 0 && setup.sized_by_first_page;
     const std::chrono::nanoseconds unix_time = std::chrono::system_clock::now().time_since_epoch();
-    monotonic_to_unix_ns_ = unix_time.count() - monotonic_ns();
+    monotonic_to_unix_ns_ = unix_time.count() - now_ns();
   }
 
   void start() override {

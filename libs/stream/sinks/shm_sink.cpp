@@ -74,8 +74,8 @@ class ShmSink final : public Sink {
  private:
   /// Until a claim would return at once. Returns false if it gave up.
   bool wait_for_room() {
-    for (PollBackoff backoff; ringlane_shm_would_wait(&ring_, backoff.is_idle() ? 1 : 0) != 0;
-         backoff.pause()) {
+    for (Backoff backoff(Awaited::input);
+         ringlane_shm_would_wait(&ring_, backoff.has_ticked() ? 1 : 0) != 0; backoff.pause()) {
       if (setup_.give_up()) {
         return false;
       }

@@ -30,17 +30,19 @@ class ZeromqSink final : public Sink {
       refuse("'{}' names no port to send from; write zmq+tcp://ADDRESS:PORT", socket_->name());
     }
     socket_->set(ZMQ_SNDTIMEO, kWaitMilliseconds);
-    socket_->check(zmq_socket_monitor(socket_->get(), kMonitor,
-                                      ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED) == 0);
-    monitor_.reset(zmq_socket(socket_->context(), ZMQ_PAIR));
+    socket_->check(zmq().zmq_socket_monitor(socket_->get(), kMonitor,
+                                            ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED) == 0);
+    monitor_.reset(zmq().zmq_socket(socket_->context(), ZMQ_PAIR));
     const int unlimited = 0;
     socket_->check(monitor_ &&
-                   zmq_setsockopt(monitor_.get(), ZMQ_RCVHWM, &unlimited, sizeof unlimited) == 0 &&
-                   zmq_connect(monitor_.get(), kMonitor) == 0);
-    socket_->check(zmq_bind(socket_->get(), socket_->endpoint().c_str()) == 0);
+                   zmq().zmq_setsockopt(monitor_.get(), ZMQ_RCVHWM, &unlimited, sizeof unlimited) ==
+                       0 &&
+                   zmq().zmq_connect(monitor_.get(), kMonitor) == 0);
+    socket_->check(zmq().zmq_bind(socket_->get(), socket_->endpoint().c_str()) == 0);
     std::array<char, 256> bound{};
     std::size_t size = bound.size();
-    socket_->check(zmq_getsockopt(socket_->get(), ZMQ_LAST_ENDPOINT, bound.data(), &size) == 0);
+    socket_->check(zmq().zmq_getsockopt(socket_->get(), ZMQ_LAST_ENDPOINT, bound.data(), &size) ==
+                   0);
     name_ = fmt::format("zmq+{}", bound.data());
   }
 
@@ -76,7 +78,7 @@ class ZeromqSink final : public Sink {
   /// An event for a monitor that has no reader would block ZeroMQ's thread.
   void close_sockets() {
     if (socket_) {
-      zmq_socket_monitor(socket_->get(), nullptr, 0);
+      zmq().zmq_socket_monitor(socket_->get(), nullptr, 0);
     }
     monitor_.reset();
     socket_.reset();
@@ -89,7 +91,7 @@ class ZeromqSink final : public Sink {
   }
 
   bool wait_until_fewer_than(std::size_t messages) {
-    for (PollBackoff backoff; unsent_.load() >= messages; backoff.pause()) {
+    for (Backoff backoff(Awaited::input); unsent_.load() >= messages; backoff.pause()) {
       std::ignore = socket_->ready_for(ZMQ_POLLOUT);  // Frees the messages of a reader that left.
       if (setup_.give_up()) {
         return false;
@@ -121,7 +123,7 @@ class ZeromqSink final : public Sink {
   /// An event has two parts: its kind in 16 bits and a descriptor in 32, and then an address.
   void read_monitor() {
     std::array<std::byte, 6> event{};
-    while (zmq_recv(monitor_.get(), event.data(), event.size(), ZMQ_DONTWAIT) >= 0) {
+    while (zmq().zmq_recv(monitor_.get(), event.data(), event.size(), ZMQ_DONTWAIT) >= 0) {
       std::uint16_t kind = 0;
       int descriptor = 0;
       std::memcpy(&kind, event.data(), sizeof kind);
@@ -130,22 +132,23 @@ class ZeromqSink final : public Sink {
       if (kind == ZMQ_EVENT_ACCEPTED) {
         connections_.insert(descriptor);
       }
-      zmq_recv(monitor_.get(), event.data(), event.size(), 0);
+      zmq().zmq_recv(monitor_.get(), event.data(), event.size(), 0);
     }
   }
 
   bool send(std::span<const std::byte> row) {
     auto* copy = static_cast<std::byte*>(std::malloc(std::max<std::size_t>(row.size(), 1)));
     zmq_msg_t message;
-    if (copy == nullptr || zmq_msg_init_data(&message, copy, row.size(), release, &unsent_) != 0) {
+    if (copy == nullptr ||
+        zmq().zmq_msg_init_data(&message, copy, row.size(), release, &unsent_) != 0) {
       std::free(copy);
       throw std::bad_alloc();
     }
-    const std::unique_ptr<zmq_msg_t, int (*)(zmq_msg_t*)> owner(&message, zmq_msg_close);
+    const std::unique_ptr<zmq_msg_t, int (*)(zmq_msg_t*)> owner(&message, zmq().zmq_msg_close);
     ++unsent_;
     std::ranges::copy(row, copy);
-    while (zmq_msg_send(&message, socket_->get(), 0) < 0) {
-      socket_->check(zmq_errno() == EAGAIN || zmq_errno() == EINTR);
+    while (zmq().zmq_msg_send(&message, socket_->get(), 0) < 0) {
+      socket_->check(zmq().zmq_errno() == EAGAIN || zmq().zmq_errno() == EINTR);
       if (setup_.give_up()) {
         return false;
       }
@@ -161,7 +164,7 @@ class ZeromqSink final : public Sink {
 
   std::atomic<std::size_t> unsent_{0};  // Messages that ZeroMQ holds. It outlives the socket.
   std::optional<ZeromqSocket> socket_;
-  std::unique_ptr<void, int (*)(void*)> monitor_{nullptr, zmq_close};
+  std::unique_ptr<void, int (*)(void*)> monitor_{nullptr, zmq().zmq_close};
   std::set<int> connections_;
   std::string name_;
   SinkSetup setup_;

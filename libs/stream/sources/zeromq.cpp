@@ -15,16 +15,17 @@ constexpr int kQueuedMessages = 1000;
 
 class MessagePart {
  public:
-  MessagePart() { zmq_msg_init(&message_); }
+  MessagePart() { zmq().zmq_msg_init(&message_); }
   MessagePart(const MessagePart&) = delete;
   MessagePart& operator=(const MessagePart&) = delete;
-  ~MessagePart() { zmq_msg_close(&message_); }
+  ~MessagePart() { zmq().zmq_msg_close(&message_); }
 
-  bool receive(void* socket) { return zmq_msg_recv(&message_, socket, 0) >= 0; }
-  void share(MessagePart& other) { zmq_msg_copy(&message_, &other.message_); }
-  [[nodiscard]] bool last() const { return zmq_msg_more(&message_) == 0; }
+  bool receive(void* socket) { return zmq().zmq_msg_recv(&message_, socket, 0) >= 0; }
+  void share(MessagePart& other) { zmq().zmq_msg_copy(&message_, &other.message_); }
+  [[nodiscard]] bool last() const { return zmq().zmq_msg_more(&message_) == 0; }
   std::span<const std::byte> bytes() {
-    return {static_cast<const std::byte*>(zmq_msg_data(&message_)), zmq_msg_size(&message_)};
+    return {static_cast<const std::byte*>(zmq().zmq_msg_data(&message_)),
+            zmq().zmq_msg_size(&message_)};
   }
 
  private:
@@ -43,10 +44,10 @@ class ZeromqInput final : public Socket {
     socket_.set(ZMQ_RCVHWM, kQueuedMessages);
     socket_.set(ZMQ_MAXMSGSIZE, std::int64_t{kMaxPageBytes});
     if (const std::optional<std::string>& prefix = intake.options().subscribe) {
-      socket_.check(zmq_setsockopt(socket_.get(), ZMQ_SUBSCRIBE, prefix->data(), prefix->size()) ==
-                    0);
+      socket_.check(
+          zmq().zmq_setsockopt(socket_.get(), ZMQ_SUBSCRIBE, prefix->data(), prefix->size()) == 0);
     }
-    socket_.check(zmq_connect(socket_.get(), socket_.endpoint().c_str()) == 0);
+    socket_.check(zmq().zmq_connect(socket_.get(), socket_.endpoint().c_str()) == 0);
   }
 
   [[nodiscard]] std::size_t packet_bytes() const override { return kMessageBytes; }
@@ -69,7 +70,7 @@ class ZeromqInput final : public Socket {
  private:
   std::optional<Packet> next() {
     if (!part_.receive(socket_.get())) {
-      socket_.check(zmq_errno() == EAGAIN || zmq_errno() == EINTR);
+      socket_.check(zmq().zmq_errno() == EAGAIN || zmq().zmq_errno() == EINTR);
       return std::nullopt;
     }
     const std::optional<std::size_t> wanted = intake_.options().part;
@@ -84,7 +85,7 @@ class ZeromqInput final : public Socket {
       return false;
     }
     while (!part_.receive(socket_.get())) {
-      socket_.check(zmq_errno() == EINTR);
+      socket_.check(zmq().zmq_errno() == EINTR);
     }
     return true;
   }
