@@ -262,7 +262,8 @@ Task Scheduler::submit(const PendingTask& task) {
   if (queue == queues.end()) {
     const QueueOptions options{.name = "ATMI's task group",
                                .ordered = task.group->ordered && !task.profiled,
-                               .timestamps = task.profiled};
+                               .timestamps = task.profiled,
+                               .non_blocking = true};
     queue = queues.emplace(work.gpu, work.gpu->device().make_queue(options)).first;
   }
   return work.submit(queue->second, task.after);

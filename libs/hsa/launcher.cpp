@@ -83,9 +83,10 @@ Launcher::Launcher(Agent& agent, const AddressSpace& memory) : agent_(agent), me
 }
 
 void Launcher::make_queues(bool profiled) {
-  ordered_ = agent_.device().make_queue({.name = "AQL", .timestamps = profiled});
-  unordered_ =
-      agent_.device().make_queue({.name = "AQL", .ordered = false, .timestamps = profiled});
+  ordered_ =
+      agent_.device().make_queue({.name = "AQL", .timestamps = profiled, .non_blocking = true});
+  unordered_ = agent_.device().make_queue(
+      {.name = "AQL", .ordered = false, .timestamps = profiled, .non_blocking = true});
   profiled_ = profiled;
 }
 

@@ -2,7 +2,7 @@ add_library(ringlane-mpi SHARED
   calls.cpp
   check.cpp
   cholesky.cpp
-  courier.cpp
+  message_thread.cpp
   grid.cpp
   job.cpp
   joined_file.cpp

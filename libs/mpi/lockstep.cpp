@@ -75,7 +75,7 @@ Lockstep::Lockstep(Job job, const Device& device, linalg::Scalar scalar)
     : job_(std::move(job)),
       device_(device),
       blocks_(device, scalar),
-      queue_(device.make_queue({.name = "blocks"})) {}
+      queue_(device.make_queue({.name = "blocks", .non_blocking = true})) {}
 
 void Lockstep::attempt(const std::function<void()>& work) {
   try {

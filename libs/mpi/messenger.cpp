@@ -1,5 +1,5 @@
-// A message is two host tasks, around a signal that the courier sets: one posts it, and the other
-// reports how it ended. Memory that MPI cannot reach adds a copy, before or after.
+// A message is two host tasks, around a signal that the message thread sets: one posts it, and the
+// other reports how it ended. Memory that MPI cannot reach adds a copy, before or after.
 #include <fmt/core.h>
 
 #include <ringlane/mpi/messenger.hpp>
@@ -7,32 +7,32 @@
 #include <utility>
 
 #include "mpi/calls.hpp"
-#include "mpi/courier.hpp"
+#include "mpi/message_thread.hpp"
 
 namespace ringlane::mpi {
 
-struct detail::Office {
-  Office(const Job& job, const Device& its_device)
+struct detail::MessengerState {
+  MessengerState(const Job& job, const Device& its_device)
       : device(its_device),
         closed(device.make_signal({.name = "the Messenger is destroyed"})),
-        courier(job, [info = device.info()] { show_mpi_the_device(info); }) {
+        thread(job, [info = device.info()] { show_mpi_the_device(info); }) {
     // Every message adds 0 to `closed`, so one that fails, even in a graph, fails this wait.
-    device.make_queue({.name = "messenger", .capacity_tasks = 64})
+    device.make_queue({.name = "messenger", .capacity_tasks = 64, .non_blocking = true})
         .barrier({.waits = {closed.at_least(1)}})
-        .on_completion([postbox = courier.postbox(),
-                        rank = courier.rank()](const std::exception_ptr& failure) {
+        .on_completion([request_queue = thread.request_queue(),
+                        rank = thread.rank()](const std::exception_ptr& failure) {
           if (const std::optional<Error> error = error_of(failure)) {
-            postbox->fail(rank, *error);
+            request_queue->fail(rank, *error);
           }
         });
   }
-  Office(const Office&) = delete;
-  Office& operator=(const Office&) = delete;
-  ~Office() { closed.add(1); }
+  MessengerState(const MessengerState&) = delete;
+  MessengerState& operator=(const MessengerState&) = delete;
+  ~MessengerState() { closed.add(1); }
 
   Device device;
   Signal closed;
-  Courier courier;
+  MessageThread thread;
 };
 
 namespace {
@@ -40,11 +40,11 @@ namespace {
 constexpr int kMaxTag = 32'767;  // What every MPI takes.
 
 /// What a message's tasks share. In a graph it serves every run, since runs never overlap.
-struct Envelope {
+struct MessageState {
   Signal ended{};
   Buffer buffer{};
   std::uint64_t word = 0;  ///< In place of a buffer, for a signal's value.
-  /// The courier writes it before it sets `ended`; the second task reads it after that.
+  /// The message thread writes it before it sets `ended`; the second task reads it after that.
   std::optional<Error> error{};
 };
 
@@ -103,10 +103,10 @@ void check_peer(const Peer& peer, int ranks) {
   }
 }
 
-Task submit(const detail::Office& office, const Queue& queue, const Message& message,
+Task submit(const detail::MessengerState& state, const Queue& queue, const Message& message,
             const TaskOptions& options) {
-  const Device& device = office.device;
-  check_peer(message.peer, office.courier.ranks());
+  const Device& device = state.device;
+  check_peer(message.peer, state.thread.ranks());
   if (message.signal) {
     std::ignore = message.signal->value();  // Refuses an empty one.
   }
@@ -114,48 +114,48 @@ Task submit(const detail::Office& office, const Queue& queue, const Message& mes
       fmt::format("{} rank {}, tag {}", message.outgoing ? "send to" : "receive from",
                   message.peer.rank, message.peer.tag);
   const bool staged = !address_of(message.buffer, device);
-  const auto envelope = std::make_shared<Envelope>(Envelope{
+  const auto shared = std::make_shared<MessageState>(MessageState{
       device.make_signal({.name = label}),
       staged ? device.allocate(message.buffer.size_bytes(), Memory::host) : message.buffer});
-  const detail::Parcel parcel{
+  const detail::Request request{
       message.outgoing, message.peer,
-      message.signal ? &envelope->word : *address_of(envelope->buffer, device),
-      message.signal ? sizeof envelope->word : envelope->buffer.size_bytes(),
-      [envelope](const std::optional<Error>& error) {
-        envelope->error = error;
-        envelope->ended.set(1);
+      message.signal ? &shared->word : *address_of(shared->buffer, device),
+      message.signal ? sizeof shared->word : shared->buffer.size_bytes(),
+      [shared](const std::optional<Error>& error) {
+        shared->error = error;
+        shared->ended.set(1);
       }};
-  const auto post = [postbox = office.courier.postbox(), envelope, parcel,
+  const auto post = [request_queue = state.thread.request_queue(), shared, request,
                      signal = message.signal] {
-    envelope->word = signal && parcel.outgoing ? signal->value() : 0;
-    envelope->ended.set(0);
-    postbox->post(parcel);
+    shared->word = signal && request.outgoing ? signal->value() : 0;
+    shared->ended.set(0);
+    request_queue->post(request);
   };
-  const auto report = [envelope, message] {
-    if (envelope->error) {
-      throw Error(*envelope->error);
+  const auto report = [shared, message] {
+    if (shared->error) {
+      throw Error(*shared->error);
     }
     if (message.signal && !message.outgoing) {
-      message.signal->set(envelope->word);
+      message.signal->set(shared->word);
     }
   };
 
-  Sequence sequence(options, label, office.closed.adding(0));
+  Sequence sequence(options, label, state.closed.adding(0));
   const auto copy = [&](const Buffer& to, const Buffer& from, bool last) {
     return sequence.add([&](const TaskOptions& own) { return queue.copy(to, from, own); }, last);
   };
   const bool unpacks = staged && !message.outgoing;
   if (staged && message.outgoing) {
-    copy(envelope->buffer, message.buffer, false);
+    copy(shared->buffer, message.buffer, false);
   }
   sequence.add([&](const TaskOptions& own) { return queue.host(post, own); }, false);
-  sequence.await(envelope->ended.at_least(1));
+  sequence.await(shared->ended.at_least(1));
   const Task reported =
       sequence.add([&](const TaskOptions& own) { return queue.host(report, own); }, !unpacks);
-  return unpacks ? copy(message.buffer, envelope->buffer, true) : reported;
+  return unpacks ? copy(message.buffer, shared->buffer, true) : reported;
 }
 
-std::unique_ptr<detail::Office> open_office(const Job& job, const Device& device) {
+std::unique_ptr<detail::MessengerState> make_state(const Job& job, const Device& device) {
   job.together([] {
     int threads = MPI_THREAD_SINGLE;
     MPI_Query_thread(&threads);
@@ -165,44 +165,44 @@ std::unique_ptr<detail::Office> open_office(const Job& job, const Device& device
                   "MPI_THREAD_MULTIPLE");
     }
   });
-  return std::make_unique<detail::Office>(job, device);
+  return std::make_unique<detail::MessengerState>(job, device);
 }
 
 }  // namespace
 
-Messenger::Messenger(const Job& job, const Device& device) : office_(open_office(job, device)) {}
+Messenger::Messenger(const Job& job, const Device& device) : state_(make_state(job, device)) {}
 
 Messenger::Messenger(Messenger&&) noexcept = default;
 Messenger& Messenger::operator=(Messenger&&) noexcept = default;
 Messenger::~Messenger() = default;
 
-const detail::Office& Messenger::office() const {
-  if (!office_) {
+const detail::MessengerState& Messenger::state() const {
+  if (!state_) {
     throw Error(ErrorCode::invalid_argument, "this Messenger was moved from; use the new one");
   }
-  return *office_;
+  return *state_;
 }
 
 Task Messenger::send(const Queue& queue, const Buffer& source, const Peer& to,
                      const TaskOptions& options) const {
-  return submit(office(), queue, {true, to, source}, options);
+  return submit(state(), queue, {true, to, source}, options);
 }
 
 Task Messenger::receive(const Queue& queue, const Buffer& destination, const Peer& from,
                         const TaskOptions& options) const {
-  return submit(office(), queue, {false, from, destination}, options);
+  return submit(state(), queue, {false, from, destination}, options);
 }
 
 Task Messenger::send(const Queue& queue, const Signal& signal, const Peer& to,
                      const TaskOptions& options) const {
-  return submit(office(), queue, {true, to, {}, signal}, options);
+  return submit(state(), queue, {true, to, {}, signal}, options);
 }
 
 Task Messenger::receive(const Queue& queue, const Signal& signal, const Peer& from,
                         const TaskOptions& options) const {
-  return submit(office(), queue, {false, from, {}, signal}, options);
+  return submit(state(), queue, {false, from, {}, signal}, options);
 }
 
-void Messenger::fail(const Error& cause) const { office().courier.fail(cause); }
+void Messenger::fail(const Error& cause) const { state().thread.fail(cause); }
 
 }  // namespace ringlane::mpi

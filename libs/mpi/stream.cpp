@@ -13,7 +13,7 @@ namespace {
 
 using stream::Statistics;
 
-// How soon a pipeline's rank hears of another's failure.
+// How soon a pipeline's rank learns of another's failure.
 constexpr std::chrono::milliseconds kPollInterval{20};
 // MPI's own waits spin, which would take a core from the ranks that still work.
 constexpr std::chrono::milliseconds kIdleInterval{1};
@@ -90,7 +90,7 @@ void watch(const Job& job, const std::function<Progress(bool ending)>& poll) {
       } catch (...) {
         failure = std::current_exception();
       }
-      detail::check(MPI_Test(&round, &ended, MPI_STATUS_IGNORE), "hear from the other ranks");
+      detail::check(MPI_Test(&round, &ended, MPI_STATUS_IGNORE), "learn the other ranks' state");
     }
   }
   job.together([&] {

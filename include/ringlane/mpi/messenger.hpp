@@ -8,7 +8,7 @@
 namespace ringlane::mpi {
 
 namespace detail {
-struct Office;
+struct MessengerState;
 }  // namespace detail
 
 /// The other end of a message. Messages with the same ends and tag arrive in the order in which
@@ -58,9 +58,9 @@ class Messenger {
   void fail(const Error& cause) const;
 
  private:
-  [[nodiscard]] const detail::Office& office() const;
+  [[nodiscard]] const detail::MessengerState& state() const;
 
-  std::unique_ptr<detail::Office> office_;
+  std::unique_ptr<detail::MessengerState> state_;
 };
 
 }  // namespace ringlane::mpi

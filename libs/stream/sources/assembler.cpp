@@ -16,13 +16,13 @@ constexpr std::uint64_t kMaxLagAcquisitions = 64;
 
 }  // namespace
 
-Assembler::Assembler(Outlet& outlet, const PacketOptions& options, std::size_t inputs,
-                     Warnings& warnings)
-    : outlet_(outlet),
+Assembler::Assembler(ShareProducer& share_producer, const PacketOptions& options,
+                     std::size_t inputs, Warnings& warnings)
+    : share_producer_(share_producer),
       warnings_(warnings),
       layout_(*options.frames),
       part_packets_(layout_.split ? layout_.packets / inputs : layout_.packets),
-      table_(outlet, options, warnings),
+      table_(share_producer, options, warnings),
       joined_(inputs) {
   if (layout_.packet_bytes != 0) {
     table_.set_payload_bytes(layout_.packet_bytes - layout_.header_bytes - layout_.footer_bytes);
@@ -32,7 +32,7 @@ Assembler::Assembler(Outlet& outlet, const PacketOptions& options, std::size_t i
 void Assembler::add(std::size_t input, const Packet& packet) {
   const std::optional<std::size_t> place = place_of(input, packet.bytes);
   if (!place) {
-    outlet_.drop(Drop::malformed, 1, 0);
+    share_producer_.drop(Drop::malformed, 1, 0);
     return;
   }
   table_.touch();
@@ -91,7 +91,7 @@ std::optional<std::size_t> Assembler::place_of(std::size_t input,
 
 /// By vote, so that a stray packet which comes first does not decide it.
 void Assembler::learn_packet_size() {
-  const std::size_t page_bytes = outlet_.producer().shape().page_bytes;
+  const std::size_t page_bytes = share_producer_.producer().shape().page_bytes;
   std::map<std::size_t, std::size_t> carried{{0, 0}};
   for (const Sample& sample : samples_) {
     const std::size_t bytes = sample.copy.size() - layout_.header_bytes - layout_.footer_bytes;
@@ -109,7 +109,7 @@ void Assembler::learn_packet_size() {
     }
     warnings_.once("{} packets of {} bytes do not fit a page of {}; make the pages larger",
                    layout_.packets, sample.copy.size(), page_bytes);
-    outlet_.drop(Drop::too_large, 1, 0);
+    share_producer_.drop(Drop::too_large, 1, 0);
   }
 }
 
@@ -124,7 +124,7 @@ bool Assembler::has_right_size(std::size_t place, std::size_t packet_bytes) {
   if (packet_bytes < due && place + 1 == layout_.packets) {
     warnings_.once("if a frame's last packet is short, make the pages as large as the frames are");
   }
-  outlet_.drop(packet_bytes > due ? Drop::too_large : Drop::malformed, 1, 0);
+  share_producer_.drop(packet_bytes > due ? Drop::too_large : Drop::malformed, 1, 0);
   return false;
 }
 

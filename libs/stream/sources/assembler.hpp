@@ -18,7 +18,8 @@ namespace ringlane::stream::detail {
 /// thread at a time.
 class Assembler {
  public:
-  Assembler(Outlet& outlet, const PacketOptions& options, std::size_t inputs, Warnings& warnings);
+  Assembler(ShareProducer& share_producer, const PacketOptions& options, std::size_t inputs,
+            Warnings& warnings);
 
   void add(std::size_t input, const Packet& packet);
 
@@ -54,7 +55,7 @@ class Assembler {
   std::uint64_t join(const Origin& origin, std::uint64_t id);
   void end_unused_acquisitions();
 
-  Outlet& outlet_;
+  ShareProducer& share_producer_;
   Warnings& warnings_;
   FrameLayout layout_;
   std::size_t part_packets_;  // How many places one input can name.

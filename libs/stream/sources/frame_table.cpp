@@ -26,9 +26,10 @@ std::vector<std::uint64_t> all_set(std::size_t bits) {
 
 }  // namespace
 
-FrameTable::FrameTable(Outlet& outlet, const PacketOptions& options, Warnings& warnings)
-    : outlet_(outlet),
-      producer_(outlet.producer()),
+FrameTable::FrameTable(ShareProducer& share_producer, const PacketOptions& options,
+                       Warnings& warnings)
+    : share_producer_(share_producer),
+      producer_(share_producer.producer()),
       warnings_(warnings),
       layout_(*options.frames),
       numbering_(layout_.id, layout_.id_step),
@@ -167,7 +168,7 @@ void FrameTable::drop_for(Match match) {
         "dropped as malformed; if each input holds a part of the frame, split the frames "
         "(--split-frames)");
   }
-  outlet_.drop(match == Match::same ? Drop::duplicate : Drop::malformed, 1, 0);
+  share_producer_.drop(match == Match::same ? Drop::duplicate : Drop::malformed, 1, 0);
 }
 
 void FrameTable::drop_for_closed(Contents& contents, const FramePacket& packet) {
@@ -249,7 +250,7 @@ void FrameTable::store(Frame& frame, const FramePacket& packet) {
     while (!test(frame.contents.missing, frame.gapless)) {
       ++frame.gapless;
     }
-    outlet_.settle(*frame.page, frame.gapless * payload_bytes_);
+    share_producer_.settle(*frame.page, frame.gapless * payload_bytes_);
   }
 }
 
@@ -259,10 +260,10 @@ FrameTable::Frames::iterator FrameTable::close(const Frames::iterator& frame) {
   const bool late = frame->straggler && 2 * frame->received < layout_.packets;
   frame->contents.counts_missing |= !late;
   if (!frame->page) {
-    outlet_.drop(Drop::ring_full, frame->received, late ? 0 : 1);
+    share_producer_.drop(Drop::ring_full, frame->received, late ? 0 : 1);
   } else if (late) {
     producer_.release(*frame->page);
-    outlet_.drop(Drop::late, frame->received, 0);
+    share_producer_.drop(Drop::late, frame->received, 0);
   } else {
     publish(*frame);
   }
@@ -294,13 +295,13 @@ void FrameTable::publish(const Frame& frame) {
     }
   }
   const std::chrono::nanoseconds arrival = frame.arrived.time_since_epoch();
-  outlet_.publish(*frame.page, frame_bytes(),
-                  {.frame_id = frame.id,
-                   .arrival_ns = arrival.count(),
-                   .packets = frame.received,
-                   .header = frame.header,
-                   .missing = frame.contents.missing,
-                   .acquisition = frame.key.acquisition});
+  share_producer_.publish(*frame.page, frame_bytes(),
+                          {.frame_id = frame.id,
+                           .arrival_ns = arrival.count(),
+                           .packets = frame.received,
+                           .header = frame.header,
+                           .missing = frame.contents.missing,
+                           .acquisition = frame.key.acquisition});
 }
 
 void FrameTable::remember(Frame& frame) {
@@ -319,7 +320,7 @@ void FrameTable::remember(Frame& frame) {
 
 void FrameTable::count_missing(std::int64_t packets) {
   if (counts_missing_ && packets != 0) {
-    outlet_.count_missing(packets);
+    share_producer_.count_missing(packets);
   }
 }
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "stream/sources/counter.hpp"
-#include "stream/sources/outlet.hpp"
+#include "stream/sources/share_producer.hpp"
 #include "stream/warnings.hpp"
 
 namespace ringlane::stream::detail {
@@ -50,7 +50,7 @@ class FrameTable {
   /// What a frame has at a packet's place.
   enum class Match : std::uint8_t { no_frame, nothing, same, different };
 
-  FrameTable(Outlet& outlet, const PacketOptions& options, Warnings& warnings);
+  FrameTable(ShareProducer& share_producer, const PacketOptions& options, Warnings& warnings);
 
   /// Before the first packet.
   void set_payload_bytes(std::size_t bytes) { payload_bytes_ = bytes; }
@@ -71,7 +71,7 @@ class FrameTable {
   /// Stores the packet, or drops it as late, as a duplicate or as malformed.
   void insert(const FrameKey& key, const FramePacket& packet);
   /// Counts a packet that may belong to either of two acquisitions, and so is in neither.
-  void drop_as_late() { outlet_.drop(Drop::late, 1, 0); }
+  void drop_as_late() { share_producer_.drop(Drop::late, 1, 0); }
 
   /// For an input's first packet, or its first after it has left acquisition `previous`. Joins one
   /// that another input has begun, or begins one.
@@ -139,7 +139,7 @@ class FrameTable {
   void remember(Frame& frame);
   void count_missing(std::int64_t packets);
 
-  Outlet& outlet_;
+  ShareProducer& share_producer_;
   Producer& producer_;
   Warnings& warnings_;
   FrameLayout layout_;

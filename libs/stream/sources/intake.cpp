@@ -23,9 +23,9 @@ Intake::Intake(const PacketOptions& options, std::size_t inputs, Warnings& warni
 }
 
 void Intake::start(Producer& producer) {
-  outlet_.emplace(producer, options_.share);
+  share_producer_.emplace(producer, options_.share);
   if (options_.frames) {
-    assembler_.emplace(*outlet_, options_, inputs_, warnings_);
+    assembler_.emplace(*share_producer_, options_, inputs_, warnings_);
   }
 }
 
@@ -38,7 +38,7 @@ bool Intake::take(std::size_t input, std::span<const Packet> packets) {
   for (const Packet& packet : packets) {
     const bool ends =
         options_.end_on_empty && packet.size == 0 && !packet.fault && is_wanted(packet.sender);
-    open = open && !ends && outlet_->offer();
+    open = open && !ends && share_producer_->offer();
     std::optional<Drop> cause = open ? admit(input, packet) : std::nullopt;
     if (open && !cause) {
       if (assembler_) {
@@ -48,7 +48,7 @@ bool Intake::take(std::size_t input, std::span<const Packet> packets) {
       }
     }
     if (cause) {
-      outlet_->drop(*cause, 1, assembler_ ? 0 : 1);
+      share_producer_->drop(*cause, 1, assembler_ ? 0 : 1);
     }
     if (packet.page && (cause || !open)) {
       producer().release(*packet.page);
@@ -74,7 +74,7 @@ void Intake::follow(std::size_t input, const Packet& packet) {
   }
   if (const std::optional<std::uint64_t> value = options_.counter->read(packet.bytes)) {
     const std::scoped_lock lock(counters_mutex_);
-    outlet_->count_missing(counters_[input].observe(*value));
+    share_producer_->count_missing(counters_[input].observe(*value));
     if (const std::optional<std::uint64_t> step = counters_[input].other_step()) {
       warnings_.once(
           "the counter rises by {}, not by {}; if nothing is lost, give that as its step "
@@ -130,7 +130,8 @@ std::optional<Drop> Intake::publish(const Packet& packet) {
     }
     std::ranges::copy(payload, page->bytes.begin());
   }
-  outlet_->publish(*page, payload.size(), {.header = packet.bytes.first(options_.header_bytes)});
+  share_producer_->publish(*page, payload.size(),
+                           {.header = packet.bytes.first(options_.header_bytes)});
   return std::nullopt;
 }
 
@@ -147,20 +148,21 @@ void Intake::idle() {
 }
 
 void Intake::finish() {
-  outlet_->end(stopping() || finishing());
+  share_producer_->end(stopping() || finishing());
   if (assembler_) {
     assembler_->finish();
   }
   const std::scoped_lock lock(counters_mutex_);
   for (Counter& counter : counters_) {
-    outlet_->count_missing(counter.finish());
+    share_producer_->count_missing(counter.finish());
   }
 }
 
 void Intake::abandon() { abandoned_.store(true, std::memory_order_relaxed); }
 
 bool Intake::stopping() const {
-  return abandoned_.load(std::memory_order_relaxed) || (outlet_ && outlet_->stopping());
+  return abandoned_.load(std::memory_order_relaxed) ||
+         (share_producer_ && share_producer_->stopping());
 }
 
 std::uint64_t Intake::acquisition_of(std::size_t input) {

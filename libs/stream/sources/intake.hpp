@@ -10,8 +10,8 @@
 
 #include "stream/sources/assembler.hpp"
 #include "stream/sources/counter.hpp"
-#include "stream/sources/outlet.hpp"
 #include "stream/sources/packet.hpp"
+#include "stream/sources/share_producer.hpp"
 #include "stream/warnings.hpp"
 
 namespace ringlane::stream::detail {
@@ -47,8 +47,8 @@ class Intake {
   [[nodiscard]] bool stopping() const;
   [[nodiscard]] bool finishing() const { return options_.finish && options_.finish(); }
 
-  [[nodiscard]] Producer& producer() const { return outlet_->producer(); }
-  [[nodiscard]] Outlet& outlet() { return *outlet_; }
+  [[nodiscard]] Producer& producer() const { return share_producer_->producer(); }
+  [[nodiscard]] ShareProducer& share_producer() { return *share_producer_; }
   [[nodiscard]] const PacketOptions& options() const { return options_; }
   [[nodiscard]] Warnings& warnings() const { return warnings_; }
   [[nodiscard]] std::optional<CounterReport> counter(std::size_t input) const;
@@ -67,7 +67,7 @@ class Intake {
   std::size_t inputs_;
   Warnings& warnings_;
   std::vector<io::Endpoint> senders_;  // The port 0 stands for any.
-  std::optional<Outlet> outlet_;
+  std::optional<ShareProducer> share_producer_;
   std::atomic<bool> abandoned_ = false;  // Relaxed: it orders nothing, and threads are joined.
 
   std::mutex frames_mutex_;

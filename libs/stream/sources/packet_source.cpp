@@ -338,7 +338,7 @@ class Inputs final : public PacketSource {
       return false;
     }
     shared_packets_.store(packets);
-    std::uint64_t before = intake_.outlet().divide(packets);
+    std::uint64_t before = intake_.share_producer().divide(packets);
     const auto cut = [](const Cursor& cursor) { return dynamic_cast<CutFile*>(cursor.recording); };
     if (options_.frames || !std::ranges::all_of(cursors, cut)) {
       return true;
@@ -353,7 +353,7 @@ class Inputs final : public PacketSource {
            ++packet) {
         intake_.follow(cursor.input, cut(cursor)->skip(1, counter->end_bytes()));
       }
-      intake_.outlet().jump(skipped);
+      intake_.share_producer().jump(skipped);
       before -= skipped;
     }
     return !ending();

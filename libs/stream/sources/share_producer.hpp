@@ -12,9 +12,9 @@ namespace ringlane::stream::detail {
 /// the same packet, so each page and each drop counts in exactly one.
 ///
 /// With several shares there is one thread. With one, only end() writes to it.
-class Outlet {
+class ShareProducer {
  public:
-  Outlet(Producer& producer, Share share) : producer_(producer), share_(share), own_(!shared()) {}
+  ShareProducer(Producer& producer, Share share) : producer_(producer), share_(share), own_(!shared()) {}
 
   /// Takes its part of so many packets. Returns how many come before that.
   std::uint64_t divide(std::uint64_t packets) {

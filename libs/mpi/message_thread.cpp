@@ -1,4 +1,4 @@
-#include "mpi/courier.hpp"
+#include "mpi/message_thread.hpp"
 
 #include <fmt/core.h>
 
@@ -14,14 +14,14 @@ namespace {
 
 using std::chrono::microseconds;
 
-// MPI moves bytes only while it is called. After news the courier calls it without pause for
-// kEagerFor, then every kBusyPause while messages are due, else every kIdlePause for farewells.
+// MPI moves bytes only while it is called. After any activity the message thread calls it without pause for
+// kEagerFor, then every kBusyPause while messages are due, else every kIdlePause for close notices.
 constexpr microseconds kEagerFor{500};
 constexpr microseconds kBusyPause{20};
 constexpr microseconds kIdlePause{10'000};
 
 /// Followed by the text of the fault.
-struct Farewell {
+struct CloseNotice {
   std::uint64_t sent = 0;
   std::int64_t fault = -1;  ///< An ErrorCode, if not negative.
 };
@@ -76,50 +76,50 @@ std::optional<Arrival> probe(const Communicator& communicator) {
   return Arrival{message, status.MPI_SOURCE, status.MPI_TAG, static_cast<std::size_t>(size)};
 }
 
-/// A parcel for which no task waits.
-Parcel parcel_of(std::string bytes, bool outgoing, const Peer& peer) {
+/// A request for which no task waits.
+Request request_of(std::string bytes, bool outgoing, const Peer& peer) {
   auto held = std::make_shared<std::string>(std::move(bytes));
   return {outgoing, peer, held->data(), held->size(), [held](const std::optional<Error>&) {}};
 }
 
 }  // namespace
 
-void Postbox::post(Parcel parcel) {
+void RequestQueue::post(Request request) {
   const std::scoped_lock lock(mutex_);
   if (held_.cause) {
     throw Error(*held_.cause);
   }
-  held_.parcels.push_back(std::move(parcel));
-  news_ = true;
+  held_.requests.push_back(std::move(request));
+  has_changed_ = true;
   changed_.notify_one();
 }
 
-void Postbox::shut(const Error& cause, bool fault) {
+void RequestQueue::close(const Error& cause, bool fault) {
   const std::scoped_lock lock(mutex_);
   if (!held_.cause) {
     held_.cause = cause;
     held_.fault = fault;
-    news_ = true;
+    has_changed_ = true;
     changed_.notify_one();
   }
 }
 
-void Postbox::fail(int rank, const Error& cause) {
-  shut({cause.code(), fmt::format("rank {}: {}", rank, cause.what())}, true);
+void RequestQueue::fail(int rank, const Error& cause) {
+  close({cause.code(), fmt::format("rank {}: {}", rank, cause.what())}, true);
 }
 
-Postbox::Collection Postbox::collect(microseconds patience) {
+RequestQueue::Collection RequestQueue::collect(microseconds patience) {
   std::unique_lock lock(mutex_);
   if (patience > microseconds::zero()) {
-    changed_.wait_for(lock, patience, [this] { return news_; });
+    changed_.wait_for(lock, patience, [this] { return has_changed_; });
   }
-  news_ = false;
-  return {std::exchange(held_.parcels, {}), held_.cause, held_.fault};
+  has_changed_ = false;
+  return {std::exchange(held_.requests, {}), held_.cause, held_.fault};
 }
 
-Courier::Courier(const Job& job, std::function<void()> prepare)
+MessageThread::MessageThread(const Job& job, std::function<void()> prepare)
     : messages_(Communicator::duplicate(job.communicator())),
-      farewells_(Communicator::duplicate(job.communicator())),
+      close_notices_(Communicator::duplicate(job.communicator())),
       accounts_(static_cast<std::size_t>(job.size())) {
   // The first thing that MPI_Finalize does is to delete the attributes of MPI_COMM_SELF.
   check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key_, nullptr),
@@ -131,29 +131,29 @@ Courier::Courier(const Job& job, std::function<void()> prepare)
   MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
 }
 
-Courier::~Courier() {
+MessageThread::~MessageThread() {
   if (thread_.joinable()) {
     MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
     MPI_Comm_free_keyval(&key_);
   }
 }
 
-int Courier::on_finalize(MPI_Comm /*self*/, int /*key*/, void* courier, void* /*extra*/) {
-  Courier& self = *static_cast<Courier*>(courier);
-  self.postbox_->shut(
+int MessageThread::on_finalize(MPI_Comm /*self*/, int /*key*/, void* thread, void* /*extra*/) {
+  MessageThread& self = *static_cast<MessageThread*>(thread);
+  self.request_queue_->close(
       {ErrorCode::cancelled, "the Messenger was destroyed; first wait for its tasks"}, false);
   self.thread_.join();
   return MPI_SUCCESS;
 }
 
-void Courier::serve() {
+void MessageThread::serve() {
   try {
     while (!finished()) {
-      if (Clock::now() - last_news_ < kEagerFor) {
+      if (Clock::now() - last_activity_ < kEagerFor) {
         std::this_thread::yield();
         step(microseconds::zero());
       } else {
-        step(awaited_.empty() && requests_.empty() ? kIdlePause : kBusyPause);
+        step(awaited_.empty() && handles_.empty() ? kIdlePause : kBusyPause);
       }
     }
   } catch (const std::exception& error) {
@@ -163,67 +163,67 @@ void Courier::serve() {
   }
 }
 
-void Courier::step(microseconds patience) {
-  Postbox::Collection collection = postbox_->collect(patience);
-  for (Parcel& parcel : collection.parcels) {
-    accept(std::move(parcel), collection.cause);
+void MessageThread::step(microseconds patience) {
+  RequestQueue::Collection collection = request_queue_->collect(patience);
+  for (Request& request : collection.requests) {
+    accept(std::move(request), collection.cause);
   }
   if (collection.cause && !std::exchange(leaving_, true)) {
     fail_awaited(*collection.cause);
-    say_farewell(*collection.cause, collection.fault);
+    send_close_notices(*collection.cause, collection.fault);
   }
-  hear_arrivals();
+  probe_arrivals();
   leaving_ ? drain() : match();
-  hear_farewells();
+  receive_close_notices();
   end_transfers();
 }
 
-bool Courier::finished() const {
-  return leaving_ && requests_.empty() && std::ranges::all_of(accounts_, &Account::settled);
+bool MessageThread::finished() const {
+  return leaving_ && handles_.empty() && std::ranges::all_of(accounts_, &Account::settled);
 }
 
-void Courier::accept(Parcel parcel, const std::optional<Error>& cause) {
-  last_news_ = Clock::now();
-  const Peer peer = parcel.peer;
+void MessageThread::accept(Request request, const std::optional<Error>& cause) {
+  last_activity_ = Clock::now();
+  const Peer peer = request.peer;
   Account& account = accounts_[static_cast<std::size_t>(peer.rank)];
-  if (!parcel.outgoing) {
-    awaited_[{peer.rank, peer.tag}].push_back({std::move(parcel), last_news_});
+  if (!request.outgoing) {
+    awaited_[{peer.rank, peer.tag}].push_back({std::move(request), last_activity_});
   } else if (account.due) {
     const Error gone(
         ErrorCode::task_failed,
         fmt::format("rank {} takes no more messages: it has destroyed its Messenger", peer.rank));
     fail(gone);
-    parcel.on_end(cause.value_or(gone));
+    request.on_end(cause.value_or(gone));
   } else {
     ++account.sent;
-    start(std::move(parcel), messages_.get());
+    start(std::move(request), messages_.get());
   }
 }
 
-void Courier::start(Parcel parcel, MPI_Comm communicator) {
-  const Bytes bytes(parcel.size_bytes);
-  check(MPI_Isend(parcel.data, bytes.count(), bytes.type(), parcel.peer.rank, parcel.peer.tag,
-                  communicator, &requests_.emplace_back()),
+void MessageThread::start(Request request, MPI_Comm communicator) {
+  const Bytes bytes(request.size_bytes);
+  check(MPI_Isend(request.data, bytes.count(), bytes.type(), request.peer.rank, request.peer.tag,
+                  communicator, &handles_.emplace_back()),
         "send a message");
-  under_way_.push_back(std::move(parcel));
+  under_way_.push_back(std::move(request));
 }
 
-void Courier::take(MPI_Message message, Parcel parcel) {
-  const Bytes bytes(parcel.size_bytes);
-  check(MPI_Imrecv(parcel.data, bytes.count(), bytes.type(), &message, &requests_.emplace_back()),
+void MessageThread::take(MPI_Message message, Request request) {
+  const Bytes bytes(request.size_bytes);
+  check(MPI_Imrecv(request.data, bytes.count(), bytes.type(), &message, &handles_.emplace_back()),
         "receive a message");
-  under_way_.push_back(std::move(parcel));
-  last_news_ = Clock::now();
+  under_way_.push_back(std::move(request));
+  last_activity_ = Clock::now();
 }
 
-void Courier::hear_arrivals() {
+void MessageThread::probe_arrivals() {
   while (const std::optional<Arrival> arrival = probe(messages_)) {
     ++accounts_[static_cast<std::size_t>(arrival->rank)].arrived;
     arrivals_[{arrival->rank, arrival->tag}].push_back(*arrival);
   }
 }
 
-void Courier::match() {
+void MessageThread::match() {
   for (auto& [address, line] : awaited_) {
     while (!line.empty() && match(line.front(), arrivals_[address])) {
       line.pop_front();
@@ -233,88 +233,88 @@ void Courier::match() {
 }
 
 /// Returns whether its message has begun to arrive. If that cannot happen, breaks the messenger.
-bool Courier::match(const Awaited& awaited, std::deque<Arrival>& arrivals) {
-  const Parcel& parcel = awaited.parcel;
+bool MessageThread::match(const Awaited& awaited, std::deque<Arrival>& arrivals) {
+  const Request& request = awaited.request;
   const auto give_up = [&](ErrorCode code, std::string_view why) {
-    fail({code, fmt::format("the message from rank {} with tag {} {}", parcel.peer.rank,
-                            parcel.peer.tag, why)});
+    fail({code, fmt::format("the message from rank {} with tag {} {}", request.peer.rank,
+                            request.peer.tag, why)});
     return false;
   };
   if (!arrivals.empty()) {
     const Arrival arrival = arrivals.front();
-    if (arrival.size_bytes != parcel.size_bytes) {
+    if (arrival.size_bytes != request.size_bytes) {
       return give_up(ErrorCode::task_failed,
                      fmt::format("has {} bytes, but its buffer has {}; receive into a view of "
                                  "the message's size",
-                                 arrival.size_bytes, parcel.size_bytes));
+                                 arrival.size_bytes, request.size_bytes));
     }
     arrivals.pop_front();
-    take(arrival.message, parcel);
+    take(arrival.message, request);
     return true;
   }
-  if (accounts_[static_cast<std::size_t>(parcel.peer.rank)].settled()) {
+  if (accounts_[static_cast<std::size_t>(request.peer.rank)].settled()) {
     return give_up(ErrorCode::task_failed, "cannot come: that rank has destroyed its Messenger");
   }
-  if (Clock::now() - awaited.since > parcel.peer.timeout) {
+  if (Clock::now() - awaited.since > request.peer.timeout) {
     return give_up(ErrorCode::timeout, "did not come within Peer::timeout");
   }
   return false;
 }
 
-void Courier::drain() {
+void MessageThread::drain() {
   for (const auto& [address, line] : std::exchange(arrivals_, {})) {
     for (const Arrival& arrival : line) {
-      take(arrival.message, parcel_of(std::string(arrival.size_bytes, '\0'), false, {}));
+      take(arrival.message, request_of(std::string(arrival.size_bytes, '\0'), false, {}));
     }
   }
 }
 
-void Courier::end_transfers() {
-  if (requests_.empty()) {
+void MessageThread::end_transfers() {
+  if (handles_.empty()) {
     return;
   }
   int count = 0;
-  std::vector<int> ended(requests_.size());
-  check(MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count, ended.data(),
+  std::vector<int> ended(handles_.size());
+  check(MPI_Testsome(static_cast<int>(handles_.size()), handles_.data(), &count, ended.data(),
                      MPI_STATUSES_IGNORE),
         "move a message");
   for (const int index : std::span{ended}.first(static_cast<std::size_t>(count))) {
     std::exchange(under_way_[static_cast<std::size_t>(index)].on_end, {})(std::nullopt);
-    last_news_ = Clock::now();
+    last_activity_ = Clock::now();
   }
-  std::erase(requests_, MPI_REQUEST_NULL);
-  std::erase_if(under_way_, [](const Parcel& parcel) { return !parcel.on_end; });
+  std::erase(handles_, MPI_REQUEST_NULL);
+  std::erase_if(under_way_, [](const Request& request) { return !request.on_end; });
 }
 
-void Courier::hear_farewells() {
-  while (std::optional<Arrival> arrival = probe(farewells_)) {
+void MessageThread::receive_close_notices() {
+  while (std::optional<Arrival> arrival = probe(close_notices_)) {
     std::string bytes(arrival->size_bytes, '\0');
     check(MPI_Mrecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, &arrival->message,
                     MPI_STATUS_IGNORE),
-          "receive a farewell");
-    Farewell farewell;
-    std::memcpy(&farewell, bytes.data(), sizeof farewell);
-    accounts_[static_cast<std::size_t>(arrival->rank)].due = farewell.sent;
-    if (farewell.fault >= 0) {
-      postbox_->shut({static_cast<ErrorCode>(farewell.fault), bytes.substr(sizeof farewell)}, true);
+          "receive a close notice");
+    CloseNotice close_notice;
+    std::memcpy(&close_notice, bytes.data(), sizeof close_notice);
+    accounts_[static_cast<std::size_t>(arrival->rank)].due = close_notice.sent;
+    if (close_notice.fault >= 0) {
+      request_queue_->close({static_cast<ErrorCode>(close_notice.fault), bytes.substr(sizeof close_notice)}, true);
     }
-    last_news_ = Clock::now();
+    last_activity_ = Clock::now();
   }
 }
 
-void Courier::say_farewell(const Error& cause, bool fault) {
+void MessageThread::send_close_notices(const Error& cause, bool fault) {
   for (int rank = 0; const Account& account : accounts_) {
-    const Farewell farewell{account.sent, fault ? static_cast<std::int64_t>(cause.code()) : -1};
-    std::string bytes(reinterpret_cast<const char*>(&farewell), sizeof farewell);
-    start(parcel_of(bytes + cause.what(), true, {rank++}), farewells_.get());
+    const CloseNotice close_notice{account.sent, fault ? static_cast<std::int64_t>(cause.code()) : -1};
+    std::string bytes(reinterpret_cast<const char*>(&close_notice), sizeof close_notice);
+    start(request_of(bytes + cause.what(), true, {rank++}), close_notices_.get());
   }
-  last_news_ = Clock::now();
+  last_activity_ = Clock::now();
 }
 
-void Courier::fail_awaited(const Error& cause) {
+void MessageThread::fail_awaited(const Error& cause) {
   for (const auto& [address, line] : std::exchange(awaited_, {})) {
     for (const Awaited& awaited : line) {
-      awaited.parcel.on_end(cause);
+      awaited.request.on_end(cause);
     }
   }
 }
