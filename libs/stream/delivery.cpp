@@ -184,7 +184,10 @@ void PipelineState::deliver_pages() {
       return;
     } else {
       closed = before == 0 && backoff.has_ticked() && input_has_ended();
-      backoff.pause();
+      // Asking after a task takes cache lines from the producer too, and a backlog can wait.
+      do {
+        backoff.pause();
+      } while (chain_->queues().has_backlog() && !backoff.has_ticked());
     }
   }
 }

@@ -25,9 +25,21 @@ Timepoint timepoint_of(const Task& task) {
   return point;
 }
 
+/// The common answer, found without the timeline's reference count, which submitters are changing.
+bool has_succeeded(const Timeline* timeline, std::uint64_t value) {
+  if (timeline == nullptr || timeline->kind != Timeline::Kind::stream) {
+    return false;
+  }
+  timeline->device->check_process();
+  return timeline->has_reached(value) && !timeline->failure(value);
+}
+
 }  // namespace
 
 void Task::wait(Timeout timeout) const {
+  if (has_succeeded(timeline_.get(), value_)) {
+    return;
+  }
   const Timepoint point = timepoint_of(*this);
   if (!timeline_) {
     return;
@@ -43,6 +55,9 @@ void Task::wait(Timeout timeout) const {
 }
 
 bool Task::done() const {
+  if (has_succeeded(timeline_.get(), value_)) {
+    return true;
+  }
   const Timepoint point = timepoint_of(*this);
   return point.poll() || point.failure();
 }
