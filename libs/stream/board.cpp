@@ -171,7 +171,7 @@ void Board::make_emulator(const Device& device, const Options& options) {
     setup.windows.push_back(
         {marker_bus_address_, device.wrap_on_bus(marker_bus_address_, sizeof(uint64_t))});
   }
-  emulator_.emplace(std::move(setup));
+  emulator_.emplace(device, std::move(setup));
 }
 
 uint64_t Board::bus_address_of(const Buffer& buffer) const {

@@ -24,6 +24,11 @@ constexpr uint32_t kWideAddressFlags = 0x80000 | 0x8000;
 
 }  // namespace
 
+Emulator::Emulator(const Device& device, Setup setup)
+    : device_(device),
+      setup_(std::move(setup)),
+      queue_(device.make_queue({.name = "emulator", .non_blocking = true})) {}
+
 void Emulator::check_pause(std::size_t offset) {
   const std::size_t reset = setup_.registers.reset;
   const std::optional<std::size_t> last = std::exchange(last_written_, offset);
@@ -52,6 +57,8 @@ void Emulator::take_write(std::size_t offset, uint64_t value) {
     order_.push_back(value);
   } else if (offset == at.run && value != 0) {
     check_setup();
+    staging_ =
+        device_.allocate(std::max(page_words_ * sizeof(uint32_t), sizeof(uint64_t)), Memory::host);
     queued_pages_ = order_.size();
     setup_.bar.at<uint64_t>(at.free_page).store(0);
     thread_ = start_thread<std::jthread>("emulator", [this](const std::stop_token& stop) {
@@ -158,15 +165,13 @@ void Emulator::fill(std::size_t place) {
   const uint64_t sequence = filled_pages_ + lost_pages_;
   const Buffer page = resolve(order_[place], page_words_ * sizeof(uint32_t));
   const bool direct = page.memory() == Memory::host;
-  staging_.resize(direct ? 0 : page_words_);
-  const std::span<uint32_t> target = direct ? page.host_span<uint32_t>() : std::span(staging_);
+  const std::span<uint32_t> target = (direct ? page : staging_).host_span<uint32_t>();
   std::iota(target.begin(), target.end(), static_cast<uint32_t>(sequence * page_words_));
   if (!direct) {
-    page.upload(target);
+    copy_out(page);
   }
   setup_.notes[place] = {page.size_bytes(), sequence, static_cast<uint64_t>(now_ns()), 0};
-  write_word(resolve(address_in(setup_.registers.marker_address), sizeof(uint64_t)),
-             ++filled_pages_);
+  write_status(address_in(setup_.registers.marker_address), ++filled_pages_);
   const uint32_t period = setup_.bar.at<uint32_t>(setup_.registers.progress_pages).load();
   if (period != 0 && filled_pages_ % period == 0) {
     report_progress(setup_.pages_per_second > 0);
@@ -175,9 +180,24 @@ void Emulator::fill(std::size_t place) {
 
 void Emulator::report_progress(bool empty) const {
   const uint64_t address = address_in(setup_.registers.progress_address);
-  write_word(resolve(address + offsetof(Progress, empty), sizeof(uint32_t)), uint32_t{empty});
-  write_word(resolve(address + offsetof(Progress, last_page), sizeof(uint64_t)),
-             filled_pages_ == 0 ? 0 : order_[(filled_pages_ - 1) % order_.size()]);
+  write_status(address + offsetof(Progress, empty), uint32_t{empty});
+  write_status(address + offsetof(Progress, last_page),
+               filled_pages_ == 0 ? 0 : order_[(filled_pages_ - 1) % order_.size()]);
+}
+
+template <class Word>
+void Emulator::write_status(uint64_t bus_address, Word value) const {
+  const Buffer word = resolve(bus_address, sizeof value);
+  if (word.memory() == Memory::host) {
+    return write_word(word, value);
+  }
+  staging_.host_span<Word>().front() = value;
+  copy_out(word);
+}
+
+// Buffer::upload would wait for the tasks that were given the ring, which a DMA engine does not.
+void Emulator::copy_out(const Buffer& target) const {
+  queue_.copy(target, staging_.view(0, target.size_bytes())).wait();
 }
 
 uint64_t Emulator::address_in(std::size_t address_register) const {

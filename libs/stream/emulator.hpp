@@ -5,6 +5,7 @@
 #include <chrono>
 #include <exception>
 #include <optional>
+#include <ringlane/device.hpp>
 #include <ringlane/device/stream_abi.hpp>
 #include <ringlane/stream/external.hpp>
 #include <thread>
@@ -39,7 +40,7 @@ class Emulator {
     abi::PageNote* notes;  // Where it describes each page, by its place in the order.
   };
 
-  explicit Emulator(Setup setup) : setup_(std::move(setup)) {}
+  Emulator(const Device& device, Setup setup);
 
   /// Stores the driver's write in the register, and acts on it. Throws Error if it is refused.
   template <class Word>
@@ -69,11 +70,17 @@ class Emulator {
   bool offer_page(std::int64_t time_ns);
   void fill(std::size_t place);
   void report_progress(bool empty) const;
+  template <class Word>
+  void write_status(std::uint64_t bus_address, Word value) const;
+  /// Writes the first bytes of `staging_` to all of `target`, which is in device memory.
+  void copy_out(const Buffer& target) const;
   [[nodiscard]] std::uint64_t address_in(std::size_t address_register) const;
   /// Throws Error unless a window holds these bytes.
   [[nodiscard]] Buffer resolve(std::uint64_t bus_address, std::size_t size_bytes) const;
 
+  Device device_;
   Setup setup_;
+  Queue queue_;
 
   std::optional<std::size_t> last_written_;
   std::chrono::nanoseconds since_write_{};
@@ -85,8 +92,8 @@ class Emulator {
   std::uint64_t queued_pages_ = 0;
   std::uint64_t filled_pages_ = 0;
   std::uint64_t lost_pages_ = 0;
-  double due_ns_ = 0;                   // Since `run` was set.
-  std::vector<std::uint32_t> staging_;  // For pages in device memory.
+  double due_ns_ = 0;  // Since `run` was set.
+  Buffer staging_;     // For writes to device memory.
 
   std::exception_ptr failure_;  // Written before finished_.
   std::atomic<bool> finished_{false};

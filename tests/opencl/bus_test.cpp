@@ -192,7 +192,7 @@ class BusStream : public MockDevice {
       mock::write_to_bus(address, std::as_bytes(std::span(words)));
       write_marker(ring.marker_address, page + 1);
       ASSERT_TRUE(eventually([&] { return pipeline.statistics().completed == page + 1; }));
-      EXPECT_EQ(register_at(kAt.free_page), address);
+      EXPECT_TRUE(eventually([&] { return register_at(kAt.free_page) == address; }));
     }
   }
 

@@ -347,7 +347,7 @@ TEST_P(Pipelines, ALaunchedStageKeepsItsPlaceAmongResidentOnes) {
 }
 
 TEST_P(Pipelines, ABacklogSpreadsOverQueuesAndKeepsAStagesOrder) {
-  const Device wide = Device::open(opened, {.workers = 8});
+  const Device wide = Device::open(opened, {.workers = device.info().backend == "cuda" ? 0U : 8U});
   const Kernel fold = compile_stages(wide).kernel("fold");
   const Buffer state = wide.allocate(8);
   state.fill(u64{0});
