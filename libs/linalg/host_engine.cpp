@@ -21,6 +21,12 @@ Range piece(std::int64_t index, std::int64_t size, std::int64_t total) {
   return {static_cast<int>(index * size), static_cast<int>(std::min(size, total - index * size))};
 }
 
+/// std::hypot would need glibc 2.35, which RHEL 9 lacks. A long double's square cannot overflow
+/// here.
+double hypotenuse(long double a, long double b) {
+  return static_cast<double>(std::sqrt(a * a + b * b));
+}
+
 /// BLAS packs each operand before it multiplies, which large tiles amortise; small ones give more
 /// workers something to do.
 std::int64_t tile_size(std::int64_t n, std::int64_t workers) {
@@ -227,7 +233,7 @@ class HostSteps {
       double norm = 0;
       std::int32_t bad_pivot = 0;
       for (int j = 0; j < n && bad_pivot == 0; ++j) {
-        norm = std::hypot(norm, double{p[j]});
+        norm = hypotenuse(norm, p[j]);
         bad_pivot = (change.downdate ? norm < 1 : std::isfinite(norm)) ? 0 : j + 1;
       }
       if (change.first || info[matrix] == 0) {
@@ -241,7 +247,7 @@ class HostSteps {
       double before = change.downdate ? std::sqrt((1 - norm) * (1 + norm)) : 1;
       for (std::int64_t k = 0; k < n; ++k) {
         const std::int64_t j = change.downdate ? n - 1 - k : k;
-        const double after = std::hypot(before, double{p[j]});
+        const double after = hypotenuse(before, p[j]);
         rotations[matrix * n + j] = abi::Rotation<T>::between(p[j], before, after);
         before = after;
       }
