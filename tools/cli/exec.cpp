@@ -84,6 +84,7 @@ class ExecCommand final : public Command {
     }
 
     std::vector<char*> arguments;
+    arguments.reserve(words_.size() + 1);
     for (std::string& word : words_) {
       arguments.push_back(word.data());
     }
