@@ -76,6 +76,12 @@ void GraphState::add_edge(Node from, Node to) {
   edges_.push_back({from.index, to.index});
 }
 
+void GraphState::declare(const std::shared_ptr<BufferState>& buffer) {
+  if (buffer && declared_.insert(buffer).second) {
+    ++resources_[buffer.get()];
+  }
+}
+
 void GraphState::set_name(Node node, std::string name) {
   check(node);
   names_[node.index] = std::move(name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <unordered_map>
 
 #include "graph/executable.hpp"
@@ -26,6 +27,9 @@ class GraphState {
     return add(std::make_shared<const Work>(std::forward<T>(work)));
   }
   void add_edge(Node from, Node to);
+  /// A recorded task said that it uses the buffer, so each run counts among its tasks.
+  void declare(const std::shared_ptr<BufferState>& buffer);
+  [[nodiscard]] const std::set<std::shared_ptr<BufferState>>& declared() const { return declared_; }
   void set_name(Node node, std::string name);
   [[nodiscard]] const KernelWork& kernel(Node node) const;
   void replace(Node node, KernelWork work);
@@ -46,6 +50,7 @@ class GraphState {
   std::vector<WorkPtr> nodes_;
   std::vector<Edge> edges_;
   std::unordered_map<u32, std::string> names_;
+  std::set<std::shared_ptr<BufferState>> declared_;
   std::map<const Resource*, std::int64_t> resources_;  // How often the nodes use each.
 
   std::shared_ptr<Executable> executable_;  // Null if it has to be compiled.

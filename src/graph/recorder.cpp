@@ -1,5 +1,3 @@
-#include <set>
-
 #include "graph/graph_state.hpp"
 #include "runtime/access.hpp"
 
@@ -61,6 +59,9 @@ Task Recorder::add(const GraphState& inner, const Submission& submission) {
   for (const WorkPtr& work : inner.nodes()) {
     graph_.add(work);
   }
+  for (const std::shared_ptr<BufferState>& buffer : inner.declared()) {
+    graph_.declare(buffer);
+  }
   for (const Edge edge : inner.edges()) {
     graph_.add_edge({base + edge.from}, {base + edge.to});
     has_successor[edge.from] = true;
@@ -102,6 +103,7 @@ Task Recorder::surround(Node entry, Node exit, const Submission& submission) {
     }
   }
   for (const auto& [region, writes] : submission.accesses) {
+    graph_.declare(region.buffer);
     dataflow_[region.buffer].access(
         region.offset, region.offset + region.size, writes, exit.index,
         [&](u32 earlier) { predecessors.insert(earlier); }, [](u32 /*node*/) { return false; });

@@ -20,22 +20,23 @@ constexpr std::int64_t kKernelPatienceNs = 2'000'000'000;
 
 /// What a device has left to do.
 struct Remainder {
-  bool is_working = false;     ///< Something will end by itself.
-  bool may_be_stuck = false;   ///< A stream is busy with a kernel that may wait for ever.
-  u64 completed_commands = 0;  ///< It changes while streams make progress.
+  bool is_working = false;    ///< Something will end by itself.
+  bool may_be_stuck = false;  ///< A stream is busy with a kernel that may wait for ever.
+  u64 progress = 0;           ///< It changes while commands or their blocks end.
   std::vector<OperationPtr> operations{};
 
   [[nodiscard]] bool empty() const { return !is_working && !may_be_stuck && operations.empty(); }
 };
 
 Remainder remainder_of(DeviceState& device) {
-  Remainder left{.is_working = !is_runtime_thread() && !device.threads.idle()};
+  Remainder left{.is_working = !is_runtime_thread() && !device.threads.idle(),
+                 .progress = device.backend->ended_waits()};
   for (const std::shared_ptr<QueueState>& queue : device.queues()) {
     // Operations first: one that is settled meanwhile then shows in its stream.
     std::ranges::move(queue->operations(), std::back_inserter(left.operations));
     for (const auto& stream : queue->streams()) {
       // A warm stream's word passes its tail, and goes on growing with each lease.
-      left.completed_commands += std::min(stream->stream().completed(), stream->stream().tail());
+      left.progress += std::min(stream->stream().completed(), stream->stream().tail());
       if (!stream->tail().poll()) {
         (stream->stream().may_be_waiting() ? left.may_be_stuck : left.is_working) = true;
       }
@@ -80,7 +81,7 @@ bool drain(DeviceState& device) {
       continue;
     }
     const std::int64_t now = now_ns();
-    const std::pair state{left.completed_commands, left.operations.size()};
+    const std::pair state{left.progress, left.operations.size()};
     changed_ns = left.is_working || std::exchange(seen, state) != state ? now : changed_ns;
     if (left.may_be_stuck && now - changed_ns > kKernelPatienceNs) {
       fmt::print(stderr, "ringlane: a device was closed with a kernel that does not end. {}\n",

@@ -167,6 +167,26 @@ TEST_P(Defaults, TransfersFollowTheBuffersTasks) {
   }
 }
 
+TEST_P(Defaults, TransfersFollowAHostTaskThatDeclaresTheBuffer) {
+  const Queue queue = ordered();
+  const Buffer word = words(1, Memory::host);
+  const auto count_late = [&] {
+    queue.host(
+        [&count = word.host_span<u64>()[0]] {
+          std::this_thread::sleep_for(5ms);
+          ++count;
+        },
+        {.writes = {word}});
+  };
+  count_late();
+  EXPECT_EQ(read_word(word), 1U);
+  const Graph inner = queue.record(count_late);
+  queue.submit(inner);
+  EXPECT_EQ(read_word(word), 2U);
+  queue.submit(queue.record([&] { queue.submit(inner); }));
+  EXPECT_EQ(read_word(word), 3U);
+}
+
 // The kernel may end before its submitter returns, or while the waiter is being submitted.
 TEST_P(Defaults, NoWaitingTaskMissesAKernelsChange) {
   RINGLANE_REQUIRE(device_side_waits);
@@ -253,6 +273,19 @@ TEST_P(WaitingKernels, ConsumersDoNotStarveTheirProducer) {
     }
     EXPECT_EQ(read_word(gave_up), 0U) << (in_order ? "ordered" : "unordered");
   }
+}
+
+// In all, it takes longer than closing waits for a kernel that is stuck.
+TEST_P(WaitingKernels, ClosingWaitsWhileTheirBlocksEnd) {
+  RINGLANE_REQUIRE(host_memory);
+  const auto ended = std::make_shared<u64>(0);
+  {
+    const Device own = open({.workers = 4});
+    own.make_queue().submit(own.compile(embedded::waiting_cu()).kernel("stagger"), {.grid = 4},
+                            own.wrap(ended.get(), sizeof(u64), ended), Timeout(600ms).count(),
+                            zeros(own));
+  }
+  EXPECT_EQ(*ended, 4U);
 }
 
 /// Cases that start threads in a child, or limit its memory.

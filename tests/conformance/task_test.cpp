@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <thread>
 
-#include "embedded/device_api_cu.hpp"
 #include "support/fixture.hpp"
 
 namespace ringlane::test {
@@ -215,24 +214,29 @@ TEST_P(Dependencies, ASignalOrdersTasksOfTwoDevices) {
 class BusyWorker : public Conformance {
  protected:
   void SetUp() override {
-    RINGLANE_REQUIRE(device_side_waits);
-    if (device().capabilities().native_streams) {
-      GTEST_SKIP() << "a GPU's queues do not share workers";
+    if (device().info().backend != "cpu") {
+      GTEST_SKIP() << "only the CPU's queues share workers";
     }
-    const Program api =
-        own_.compile(embedded::device_api_cu(), {.compiler_options = {"--fmad=false"}});
-    const Signal started = own_.make_signal();
-    busy_.submit(api.kernel("occupy"), {.block = 1024, .path = Path::resident}, started, gate_);
-    started.wait(Comparison::equal, 1, kPatience);
+    // A host node keeps its worker. A kernel that waited would soon bring a second one.
+    Graph graph = own_.make_graph();
+    graph.add_host([this] {
+      turn_.set(1);
+      turn_.wait(Comparison::equal, 2, kPatience);
+    });
+    busy_.submit(graph);
+    turn_.wait(Comparison::equal, 1, kPatience);
   }
 
-  void release() const { gate_.set(1); }
+  void release() const {
+    turn_.set(2);
+    busy_.wait(kPatience);
+  }
 
   const Device own_ = open({.workers = 1});
   const Program tasks_ = compile_tasks(own_);
   const Buffer next_ = zeros(own_, 1, Memory::host);
   const Buffer tickets_ = zeros(own_, 30, Memory::host);
-  const Signal gate_ = own_.make_signal();
+  const Signal turn_ = own_.make_signal();
   const Queue busy_ = own_.make_queue();
 };
 RINGLANE_TEST_ON(each_device(), BusyWorker);
@@ -260,12 +264,8 @@ TEST_P(BusyWorker, ATaskThatWaitsForAWorkerCanBeCancelled) {
   const Queue queue = own_.make_queue({.ordered = false});
   const Task kept = queue.submit(count, {.path = Path::resident}, next_, 1);
   const Task dropped = queue.submit(count, {.path = Path::resident}, next_, 10);
-  // The device can only answer once it has a worker to spare.
-  const std::jthread releaser([&] {
-    std::this_thread::sleep_for(50ms);
-    release();
-  });
   EXPECT_TRUE(dropped.cancel());
+  release();
   EXPECT_TRUE(fails(dropped, ErrorCode::cancelled));
   kept.wait(kPatience);
   EXPECT_EQ(read_word(next_), 1u);

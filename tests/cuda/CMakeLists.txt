@@ -36,4 +36,6 @@ if(TARGET ringlane-gpu-simulator)
   ringlane_add_test(conformance-simulated conformance env RINGLANE_TEST_SIZE=small
     LD_LIBRARY_PATH=$<TARGET_FILE_DIR:ringlane-gpu-simulator>
     $<TARGET_FILE:ringlane-conformance> --gtest_filter=*cuda0*-Endurance.*)
+  ringlane_add_test(soak-simulated soak env LD_LIBRARY_PATH=$<TARGET_FILE_DIR:ringlane-gpu-simulator>
+    $<TARGET_FILE:ringlane-soak> --device cuda --seconds 3 --seed 1)
 endif()

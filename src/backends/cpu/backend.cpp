@@ -154,6 +154,9 @@ class CpuBackend final : public detail::Backend {
   }
 
   [[nodiscard]] bool parked() const override { return executor_.workers.parked(); }
+  [[nodiscard]] std::uint64_t ended_waits() const override {
+    return executor_.workers.ended_waits();
+  }
   std::optional<std::string> fault() override { return std::nullopt; }
 
   detail::ClockSample sample_clock() override { return detail::ClockSample::of_host(); }

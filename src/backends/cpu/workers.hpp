@@ -76,6 +76,8 @@ class Workers {
 
   [[nodiscard]] std::uint32_t count() const { return count_; }
   [[nodiscard]] bool parked() const { return sleeping_.load() == threads_.load(); }
+  /// How many MayWait have ended.
+  [[nodiscard]] std::uint64_t ended_waits() const { return waits_ended_.load(); }
   void stop();
 
  private:

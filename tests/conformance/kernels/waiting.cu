@@ -32,6 +32,15 @@ __global__ void await_round(const u64* flag, u64 round, u64* gave_up) {
   __syncthreads();
 }
 
+/// It polls a word, so it counts as waiting. Block `n` takes `n + 1` times `step_ns`.
+__global__ void stagger(u64* ended, u64 step_ns, const volatile u64* hurry) {
+  const u64 end_ns = ringlane::abi::now_ns() + (blockIdx.x + 1) * step_ns;
+  while (*hurry == 0 && ringlane::abi::now_ns() < end_ns) {
+    __nanosleep(1'000'000);
+  }
+  atomicAdd(ended, 1ull);
+}
+
 __global__ void raise_round(volatile u64* flag, u64 round) {
   if (threadIdx.x == 0) {
     *flag = round;
