@@ -47,12 +47,12 @@ function(ringlane_install target)
   endif()
 endfunction()
 
-# ringlane_install_pkg_config(LIBRARY DESCRIPTION [HEADER_FOLDER]) installs LIBRARY.pc.
-function(ringlane_install_pkg_config library description)
+# ringlane_install_pkg_config(NAME DESCRIPTION LINK_FLAGS [HEADER_FOLDER]) installs NAME.pc.
+function(ringlane_install_pkg_config name description link_flags)
   set(headers ${lib_to_include} ${ARGN})
   list(JOIN headers / headers)
-  configure_file(cmake/ringlane.pc.in ${library}.pc @ONLY)
-  install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+  configure_file(cmake/ringlane.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
 ringlane_install(ringlane EXPORT ringlane WHEEL)
@@ -72,8 +72,13 @@ if(TARGET ringlane-bench AND CUDAToolkit_FOUND)  # Its baselines load cuSOLVER a
   set_property(TARGET ringlane-bench APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 endif()
 
-ringlane_install_pkg_config(ringlane "${PROJECT_DESCRIPTION}. Its headers need C++20.")
-ringlane_install_pkg_config(ringlane-atmi "ATMI's C runtime API on ringlane" ringlane/atmi)
+ringlane_install_pkg_config(ringlane "${PROJECT_DESCRIPTION}. Its headers need C++20." -lringlane)
+ringlane_install_pkg_config(ringlane-atmi "ATMI's C runtime API on ringlane" -lringlane-atmi
+  ringlane/atmi)
+if(TARGET ringlane-hooks)
+  ringlane_install_pkg_config(ringlane-hooks "What ringlane_add_kernels links, for nvcc"
+    "-Xlinker=--wrap=dlsym,--no-as-needed -lringlane-interposer -lringlane")
+endif()
 target_include_directories(ringlane-atmi INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ringlane/atmi>)
 
@@ -85,7 +90,7 @@ set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ringlane)
 install(EXPORT ringlane NAMESPACE ringlane:: FILE ringlane-targets.cmake
   DESTINATION ${config_folder})
 write_basic_package_version_file(ringlane-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/ringlane-config.cmake cmake/RinglaneKernels.cmake
+install(FILES cmake/ringlane-config.cmake cmake/RinglaneKernels.cmake cmake/find_function.cu
   ${PROJECT_BINARY_DIR}/ringlane-config-version.cmake DESTINATION ${config_folder})
 
 set(CPACK_GENERATOR DEB)
@@ -97,6 +102,6 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 # The CPU device compiles kernels at run time. The others are loaded when they are needed.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS g++)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libopenblas0)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libopenblas0, libzmq5")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ocl-icd-libopencl1, libamd-comgr2, libhsa-runtime-dev")
 include(CPack)

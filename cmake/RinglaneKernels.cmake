@@ -27,5 +27,7 @@ function(ringlane_add_kernels target)
   if(type MATCHES "STATIC_LIBRARY|OBJECT_LIBRARY")
     set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES
       $<LINK_ONLY:ringlane::hooks>)
+  elseif(type MATCHES "SHARED_LIBRARY|MODULE_LIBRARY")
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/find_function.cu)
   endif()
 endfunction()

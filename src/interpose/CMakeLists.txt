@@ -31,7 +31,7 @@ add_library(ringlane::hooks ALIAS ringlane-hooks)
 target_link_libraries(ringlane-hooks INTERFACE ringlane ringlane-interposer)
 target_link_options(ringlane-hooks INTERFACE $<HOST_LINK:LINKER:--wrap=dlsym>
   $<HOST_LINK:LINKER:--push-state> $<HOST_LINK:LINKER:--no-as-needed>
-  $<HOST_LINK:$<TARGET_FILE:ringlane-interposer>> $<HOST_LINK:LINKER:--pop-state>)
+  $<HOST_LINK:$<TARGET_FILE:$<TARGET_NAME:ringlane-interposer>>> $<HOST_LINK:LINKER:--pop-state>)
 
 # The rest is part of libringlane.
 ringlane_layer(ringlane_interpose

@@ -82,11 +82,33 @@ CUresult release_primary(const Invocation& invocation, CUdevice device) {
   return invocation.forward();
 }
 
+CUcontext primary_of(CUdevice device) {
+  const std::scoped_lock lock(primaries().mutex);
+  return primaries().by_device[device].handle;
+}
+
+/// Many programs end with a reset, which would take an open Device's memory and streams from it.
+/// Then this waits for the context's work instead, and gives the result.
+std::optional<CUresult> spare_devices(CUcontext handle) {
+  const std::shared_ptr<cuda::Context> engine = cuda::Context::find(handle);
+  if (!engine || engine->devices.load() == 0) {
+    return std::nullopt;
+  }
+  Process::get().show_queues(Process::get().find_context(handle));
+  const Process::Busy busy;
+  engine->flush_streams();
+  const cuda::ContextScope scope(handle);
+  return cuda::driver().cuCtxSynchronize();
+}
+
 CUresult reset_primary(const Invocation& invocation, CUdevice device) {
+  if (const std::optional<CUresult> result = spare_devices(primary_of(device))) {
+    return *result;
+  }
   const Process::Busy busy;
   const std::scoped_lock lock(primaries().mutex);
   if (!cuda::is_exiting()) {
-    close_context(primaries().by_device[device].handle);
+    close_context(primary_of(device));
   }
   return invocation.pass();
 }

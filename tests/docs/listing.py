@@ -23,7 +23,6 @@ NOT_RUN = {
     "performance.": "a benchmark takes minutes",
     "porting.1.cmake": "tests/porting builds such a project",
     "porting.1.diff": "tests/porting compares it with the sources",
-    "porting.2.diff": "tests/porting compares it with the sources",
     "python.2.python": "it needs a GPU and PyTorch",
     "testing.1.sh": "it needs a GPU",
     "scripts/udp_rate.py": "it needs many cores",

@@ -14,9 +14,6 @@ ringlane_porting_unit(archived STATIC)
 ringlane_porting_unit(shared SHARED)
 ringlane_porting_unit(compressed STATIC)
 ringlane_porting_unit(relocatable STATIC)
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)  # As earlier compilers do.
-  target_compile_options(ringlane-archived-unit PRIVATE -static-global-template-stub=false)
-endif()
 target_compile_options(ringlane-compressed-unit PRIVATE -Xfatbin=-compress-all)
 set_target_properties(ringlane-relocatable-unit PROPERTIES
   CUDA_ARCHITECTURES "75;90" CUDA_SEPARABLE_COMPILATION ON CUDA_RESOLVE_DEVICE_SYMBOLS ON)
@@ -26,15 +23,31 @@ target_compile_options(ringlane-porting-kernels PRIVATE --extended-lambda)
 ringlane_add_kernels(ringlane-porting-kernels)
 
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-add_executable(ringlane-porting-gpu-tests gpu_test.cpp ../support/checks.cpp)
-target_include_directories(ringlane-porting-gpu-tests PRIVATE ..)
-target_include_directories(ringlane-porting-gpu-tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_compile_options(ringlane-porting-gpu-tests PRIVATE -O0)
-target_link_libraries(ringlane-porting-gpu-tests PRIVATE ringlane-porting-kernels
+add_library(ringlane-porting-cases OBJECT porting_test.cpp ../support/checks.cpp)
+target_include_directories(ringlane-porting-cases PRIVATE ..)
+target_include_directories(ringlane-porting-cases SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_options(ringlane-porting-cases PUBLIC -O0)
+target_link_libraries(ringlane-porting-cases PUBLIC ringlane-porting-kernels
   ringlane-archived-unit ringlane-compressed-unit ringlane-relocatable-unit ringlane-shared-unit
   ringlane::ringlane fmt::fmt GTest::gtest_main)
-ringlane_warnings(ringlane-porting-gpu-tests)
-ringlane_add_test(porting cuda $<TARGET_FILE:ringlane-porting-gpu-tests>)
+ringlane_warnings(ringlane-porting-cases)
+
+add_executable(ringlane-porting-tests)
+target_link_libraries(ringlane-porting-tests PRIVATE ringlane-porting-cases)
+ringlane_add_test(porting cuda $<TARGET_FILE:ringlane-porting-tests>)
+
+if(TARGET ringlane-gpu-simulator)
+  foreach(target ringlane-porting-kernels ringlane-archived-unit)
+    target_compile_options(${target} PRIVATE --no-compress)
+  endforeach()
+  add_executable(ringlane-porting-simulated-tests stand_in_runtime.cpp)
+  target_link_libraries(ringlane-porting-simulated-tests PRIVATE ringlane-porting-cases)
+  add_dependencies(ringlane-porting-simulated-tests ringlane-gpu-simulator)
+  ringlane_warnings(ringlane-porting-simulated-tests)
+  ringlane_add_test(porting-simulated unit
+    env LD_LIBRARY_PATH=$<TARGET_FILE_DIR:ringlane-gpu-simulator>
+    $<TARGET_FILE:ringlane-porting-simulated-tests> --gtest_filter=-PortingOnGpu.*)
+endif()
 
 find_package(Python3 3.11 COMPONENTS Interpreter)
 if(Python3_FOUND AND RINGLANE_INSTALL)

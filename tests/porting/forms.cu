@@ -1,4 +1,19 @@
+// Programs define such macros, and the public headers must survive them.
+#define M 1
+#define N 2
+#define T 3
+#include <ringlane/cuda.hpp>
+
+// These take nvcc longer than all of ringlane's own headers.
+#if defined(_GLIBCXX_ALGORITHM) || defined(_GLIBCXX_CHRONO) || defined(_GLIBCXX_MEMORY) || \
+    defined(_GLIBCXX_RANGES) || defined(_GLIBCXX_SSTREAM)
+#error "<ringlane/cuda.hpp> includes a large standard header; see <ringlane/standard.hpp>"
+#endif
+
+#include <cmath>
 #include <cstdio>
+#include <ringlane/linalg.hpp>
+#include <ringlane/stream.hpp>
 
 #include "forms.hpp"
 
@@ -7,8 +22,8 @@ namespace porting::kernels {
 __global__ void overloaded(int* out, int value) { *out = value; }
 __global__ void overloaded(int* out, float half) { *out = static_cast<int>(2 * half); }
 
-template <class T, int Factor = 1>
-__global__ void generic(int* out, T value) {
+template <class Value, int Factor = 1>
+__global__ void generic(int* out, Value value) {
   *out = Factor * static_cast<int>(value);
 }
 
@@ -39,6 +54,47 @@ __device__ int* target;
 __global__ void aim(int* out) { target = out; }
 __global__ void no_arguments() { *target = 9; }
 
+template <class Value>
+__global__ void add_to(const Value* in, Value* out, size_t amount) {
+  *out = *in + amount;
+}
+
+template <int Constant, class Value>
+__global__ void write(Value* out) {
+  *out = Constant;
+}
+
+__global__ void if_null(int* out, const float* unused, Pair pair) {
+  *out = unused == nullptr ? pair.first + pair.second : 0;
+}
+
+__global__ void measure(int* out) {
+  extern __shared__ int counts[];
+  counts[threadIdx.x] = gridDim.x;
+  __syncthreads();
+  *out = counts[blockDim.x - 1] * blockDim.x;
+}
+
+__device__ unsigned long long now_ns() {
+  unsigned long long time = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+__global__ void increment_late(int* value) {
+  for (const auto start = now_ns(); now_ns() - start < 500'000;) {
+  }
+  ++*value;
+}
+
+__global__ void copy_when_set(const volatile int* flag, int* out) {
+  for (const auto start = now_ns(); *flag == 0 && now_ns() - start < 20'000'000'000;) {
+  }
+  *out = *flag;
+}
+
+__global__ void never_submitted(const int* in, int* out) { *out = *in; }
+
 __global__ void sum(char a, double b, bool c, Pair d, float e, double* out) {
   *out = a + b + c + d.first + d.second + e;
 }
@@ -54,7 +110,7 @@ __global__ void prints(int* out) {
 
 __global__ void keeps_a_static(int* out) {
   static int calls = 0;
-  *out = atomicAdd(&calls, 1) >= 0;
+  *out = atomicAdd(&calls, 1);
 }
 
 }  // namespace porting::kernels
@@ -63,6 +119,8 @@ namespace porting {
 
 void (*const sum)(char, double, bool, Pair, float, double*) = kernels::sum;
 void (*const increment)(int*) = kernels::increment;
+void (*const increment_late)(int*) = kernels::increment_late;
+void (*const copy_when_set)(const volatile int*, int*) = kernels::copy_when_set;
 void (*const prints)(int*) = kernels::prints;
 void (*const keeps_a_static)(int*) = kernels::keeps_a_static;
 
@@ -82,6 +140,18 @@ void submit_forms(const ringlane::Queue& queue, ringlane::Path path, int* out) {
   queue.submit(pick, one, out + 7, table, 39);
   queue.submit(aim, one, out + 8);
   queue.submit(no_arguments, one);
+  queue.submit(add_to, one, out + 8, out + 9, 1);
+  queue.submit({.label = "with options"}, add_to, one, out + 9, out + 10, 1);
+  queue.submit(kernels::write<12>, one, out + 11);
+  queue.submit(if_null, one, out + 12, NULL, Pair{6, 7});
+  queue.submit({.label = "with options"}, if_null, one, out + 13, 0, {7, 7});
+  enum { kBlock = 5 };
+  const int shared_bytes = 4 * six;
+  queue.submit(measure, {std::ceil(six / 2.5), kBlock, shared_bytes, path}, out + 14);
+}
+
+void launch_copy(const int* in, int* out, cudaStream_t stream) {
+  kernels::never_submitted<<<1, 1, 0, stream>>>(in, out);
 }
 
 }  // namespace porting

@@ -6,11 +6,14 @@
 
 namespace porting {
 
-inline constexpr int kForms = 9;
-inline constexpr int kFormKernels = 10;
+inline constexpr int kForms = 15;
+inline constexpr int kFormTasks = 16;
 
-/// Submits one task of each of kFormKernels kernels. Together they count from 1 to kForms in `out`.
+/// Submits kFormTasks tasks. Together they count from 1 to kForms in `out`.
 void submit_forms(const ringlane::Queue& queue, ringlane::Path path, int* out);
+
+/// Copies one value with `<<<>>>`, by a kernel that nothing else loads.
+void launch_copy(const int* in, int* out, cudaStream_t stream);
 
 struct alignas(16) Pair {
   int first;
@@ -21,8 +24,13 @@ struct alignas(16) Pair {
 extern void (*const sum)(char, double, bool, Pair, float, double* out);
 /// Adds 1 to each thread's own element.
 extern void (*const increment)(int* values);
-/// Each writes 1, and cannot run resident.
+/// Adds 1, after long enough that a call which does not wait for it comes first.
+extern void (*const increment_late)(int* value);
+/// Waits until `flag` is not 0, or for 20 seconds.
+extern void (*const copy_when_set)(const volatile int* flag, int* out);
+/// Writes 1, and cannot run resident.
 extern void (*const prints)(int* out);
+/// Writes how often it has run before.
 extern void (*const keeps_a_static)(int* out);
 
 /// The tasks that kernels of this name have had on a path, for a reason that holds `why`.

@@ -16,18 +16,12 @@ static __global__ void scale(int* value) {
   ++runs;
 }
 
-template <class T>
-__global__ void read_gain(T* value) {
-  *value = gain;
-}
-
 static cudaError_t configure(int new_gain, int new_offset) {
   cudaMemcpyToSymbol(gain, &new_gain, sizeof gain);
   cudaMemcpyToSymbol(offset, &new_offset, sizeof offset);
-  cudaStreamSynchronize(nullptr);
   return cudaGetLastError();
 }
 
 static cudaError_t count_runs(int* count) { return cudaMemcpyFromSymbol(count, runs, sizeof runs); }
 
-porting::Unit porting::UNIT() { return {configure, count_runs, scale, negate, read_gain<int>}; }
+porting::Unit porting::UNIT() { return {configure, count_runs, scale, negate}; }

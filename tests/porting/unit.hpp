@@ -12,12 +12,9 @@ struct Unit {
   cudaError_t (*count_runs)(int* runs);
   void (*scale)(int* value);   ///< A static kernel: value = gain * value + offset.
   void (*negate)(int* value);  ///< A kernel in an unnamed namespace.
-  /// A template's instance. The linker merges the archived unit's with its twin's.
-  void (*read_gain)(int* value);
 };
 
 Unit archived_unit();
-Unit twin_unit();         ///< Built as the archived one is.
 Unit shared_unit();       ///< With a CUDA runtime of its own.
 Unit compressed_unit();   ///< Not given to ringlane_add_kernels.
 Unit relocatable_unit();  ///< With -rdc.

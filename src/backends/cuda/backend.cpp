@@ -88,8 +88,12 @@ class CudaBackend final : public detail::Backend {
                   fmt::format("{} has room for {} workers, not {}; lower DeviceOptions::workers",
                               info.id, info.compute_units, options.workers));
     }
+    ++context_->devices;
   }
-  ~CudaBackend() override { garbage::collect_if_idle(); }
+  ~CudaBackend() override {
+    --context_->devices;
+    garbage::collect_if_idle();
+  }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] std::uint32_t workers() const override {

@@ -97,6 +97,7 @@ class Context final : private detail::Allocator {
   void stop();
 
   const Gpu gpu;
+  std::atomic<int> devices{0};  ///< Each Device counts itself, and forbids a reset.
   detail::BlockPool host_pool{*this, Memory::host};
   detail::BlockPool device_pool{*this, Memory::device};
   EventPool events;

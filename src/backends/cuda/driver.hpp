@@ -23,6 +23,7 @@ namespace ringlane::cuda {
   X(cuCtxPushCurrent)                            \
   X(cuCtxSetCurrent)                             \
   X(cuCtxSetLimit)                               \
+  X(cuCtxSynchronize)                            \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
   X(cuDeviceGetCount)                            \

@@ -1,5 +1,6 @@
 #include "backends/cuda/module.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <cstdlib>
@@ -143,6 +144,23 @@ class LoadedModule final : public Kernels {
   std::unique_ptr<Code> code_;
 };
 
+/// That of the shared library which holds the function, if it offers one; else the submitter's.
+detail::RuntimeLookup lookup_for(const detail::GlobalFunction& global) {
+  Dl_info holder{};
+  void* library = dladdr(global.address, &holder) != 0
+                      ? dlopen(holder.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+                      : nullptr;
+  if (library == nullptr) {
+    return global.find;
+  }
+  void* offered = dlsym(library, "ringlane_find_function");
+  dlclose(library);
+  Dl_info offerer{};  // dlsym searches the library's dependencies too.
+  return dladdr(offered, &offerer) != 0 && offerer.dli_fbase == holder.dli_fbase
+             ? reinterpret_cast<detail::RuntimeLookup>(offered)
+             : global.find;
+}
+
 /// One kernel, whose code and variables stay the CUDA runtime's.
 class AdoptedFunction final : public Kernels {
  public:
@@ -179,7 +197,7 @@ class AdoptedFunction final : public Kernels {
     const Quiescence quiescence = Quiescence::reach("load a kernel for its first task");
     const NestedCalls calls;
     void* found = nullptr;
-    if (const char* error = global.find(&found, global.address)) {
+    if (const char* error = lookup_for(global)(&found, global.address)) {
       throw Error(
           ErrorCode::invalid_argument,
           fmt::format("the CUDA runtime cannot load the function at {} ({}); submit a "
