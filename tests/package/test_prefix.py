@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -37,6 +38,11 @@ class Installed(unittest.TestCase):
         self.assertIn(str(prefix), self.call("ldd", command))
         report = json.loads(self.call(command, "demo", "--device", "cpu", "--json"))
         self.assertEqual(report["device"], "cpu")
+        if (BUILD / "lib/libringlane-interposer.so").exists():
+            program = sys.executable, Path(__file__).with_name("use_driver.py")
+            loaded = self.call(command, "exec", "--defer-waits", "--", *program)
+            for name in "libringlane.so", "libringlane-interposer.so", "libringlane-clocks.so":
+                self.assertRegex(loaded, f"{re.escape(str(prefix))}/.*{name}")
 
     def test_the_command_runs(self):
         self.check_command(self.prefix)
@@ -85,9 +91,12 @@ class Installed(unittest.TestCase):
         words = set()
         for header in self.prefix.glob("include/**/*.*"):
             words.update(re.findall(r"\w+", header.read_text()))
-        symbols = self.call("nm", "-DC", "--defined-only", "--format=just-symbols", self.library)
+        exported = "-DC", "--defined-only", "--extern-only", "--format=just-symbols"
+        symbols = self.call("nm", *exported, self.library)
         self.assertIn("ringlane::Device::open", symbols)
         for symbol in symbols.splitlines():
+            if symbol.startswith("ringlane_interpose"):  # What the interposer calls.
+                continue
             name = re.match(r"(?:typeinfo (?:name )?for )?([\w:]+)", symbol)[1].split("::")
             self.assertEqual(name[0], "ringlane", symbol)
             self.assertLessEqual(set(filter(None, name)), words | {"operator"}, symbol)

@@ -71,6 +71,11 @@ def main(build):
         version = run(python, "-I", "-c", USE, cwd=folder).strip()
         assert version in wheel.name, version
         assert version in run(home / "bin/ringlane", "--version", cwd=folder)
+        if (build / "lib/libringlane-interposer.so").exists():
+            program = python, "-I", ROOT / "tests/package/use_driver.py"
+            loaded = run(home / "bin/ringlane", "exec", "--defer-waits", "--", *program)
+            for library in "libringlane.so", "libringlane-interposer.so", "libringlane-clocks.so":
+                assert f"{packages}/ringlane/lib/{library}" in loaded, loaded
         print(run(python, "-I", ROOT / "examples/python/arrays.py", cwd=folder), wheel.name)
 
 
