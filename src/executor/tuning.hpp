@@ -73,7 +73,7 @@ inline constexpr u32 kBatchedChangingNs = 1'600;
 inline constexpr u32 kLaunchNs = 4'000;
 /// A context's first launches are neither timed nor batched: a short program would not get back
 /// what graphs and adapting cost.
-inline constexpr u32 kPlainLaunches = 64;
+inline constexpr u32 kPlainLaunches = 384;
 /// A kernel is adapted once it has had this many short tasks.
 inline constexpr u32 kTasksBeforeAdapting = 16;
 /// With one core, adapting takes its tenth of a second from the program, which must earn it first.

@@ -89,6 +89,7 @@ CUresult download(AppStream& stream, const Copy& copy) {
   stream.add_task([&](cuda::Stream& engine) {
     staging = engine.download(address_of(copy.from), copy.size_bytes);
   });
+  stream.engine()->try_await(*staging);
   const CUresult deferred = Process::get().deferred_wait.complete();
   const CUresult result = deferred != CUDA_SUCCESS ? deferred : await(stream);
   if (result == CUDA_SUCCESS) {

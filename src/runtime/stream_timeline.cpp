@@ -186,7 +186,7 @@ bool StreamTimeline::collect_times() {
   const u64 completed = stream_->completed();
   stream_->take_times(times_);
 
-  std::deque<Note> ended;
+  Notes ended;
   std::unique_lock lock(notes_lock_);
   ended.swap(notes_);
   for (; !ended.empty() && ended.back().last > completed; ended.pop_back()) {

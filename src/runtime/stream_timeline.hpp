@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <deque>
+#include <boost/container/deque.hpp>
 
 #include "runtime/stream.hpp"
 #include "runtime/timeline.hpp"
@@ -94,6 +94,11 @@ class StreamTimeline final : public Timeline, private StreamObserver {
   const StreamOptions options;
 
  private:
+  // A standard deque would allocate for every fourth.
+  using Notes =
+      boost::container::deque<Note, void,
+                              boost::container::deque_options_t<boost::container::block_size<128>>>;
+
   struct FailedRange {
     u64 last;
     FailurePtr failure;
@@ -119,7 +124,7 @@ class StreamTimeline final : public Timeline, private StreamObserver {
   std::atomic<std::int64_t> stalled_ns_{0};
 
   mutable SpinLock notes_lock_;
-  std::deque<Note> notes_;
+  Notes notes_;
   std::mutex collecting_;
   std::vector<CommandTimes> times_;  // Taken from the stream, and not yet matched with a note.
 

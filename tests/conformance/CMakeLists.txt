@@ -20,7 +20,8 @@ add_executable(ringlane-conformance
   signal_test.cpp
   task_test.cpp
   thread_kernels_test.cpp
-  time_test.cpp)
+  time_test.cpp
+  wavefront_test.cpp)
 foreach(file blocks.cl blocks.cu device_api.cu language.cl tasks.cl tasks.cu threads.cl threads.cu
              waiting.cu warps.cu)
   string(MAKE_C_IDENTIFIER ${file} name)

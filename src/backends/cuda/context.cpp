@@ -105,10 +105,26 @@ bool Context::flush_streams(const std::function<bool(const Stream&)>& filter) {
   return had_work;
 }
 
-bool Context::has_room_for_run(bool stays) const {
+bool Context::has_room_for_run(bool stays) {
   // A GPU runs at most 128 kernels at once, and older ones 32.
   constexpr int kMaxRuns = 16;
-  return !is_crowded() && (stays || open_runs_.load(std::memory_order_relaxed) < kMaxRuns);
+  if (!is_crowded() && (stays || open_runs_.load(std::memory_order_relaxed) < kMaxRuns)) {
+    return true;
+  }
+  tidy_streams();
+  return false;
+}
+
+void Context::tidy_streams() {
+  constexpr std::int64_t kIntervalNs = 1'000'000;
+  const std::int64_t now_ns = detail::now_ns();
+  if (now_ns - tidied_ns_.load(std::memory_order_relaxed) < kIntervalNs) {
+    return;
+  }
+  tidied_ns_.store(now_ns, std::memory_order_relaxed);
+  if (const std::shared_lock lock(streams_mutex_, std::try_to_lock); lock) {
+    std::ranges::for_each(streams_, &Stream::tidy);
+  }
 }
 
 void Context::count_run(u32 workers, int change) {

@@ -46,7 +46,10 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool is_crowded() const {
     return is_wide(waiting_blocks.load(std::memory_order_relaxed));
   }
-  [[nodiscard]] bool has_room_for_run(bool stays) const;
+  [[nodiscard]] bool has_room_for_run(bool stays);
+  /// A stream that has gone quiet does not see that its run or its waiting kernel has ended. This
+  /// has them look, at most once a millisecond.
+  void tidy_streams();
   void count_run(u32 workers, int change);
   /// `stream` is about to launch something. Ends the other streams' wide runs, or with `any`, all.
   void recall_runs(const Stream& stream, bool any) {
@@ -122,6 +125,7 @@ class Context final : private detail::Allocator {
 
   std::shared_mutex streams_mutex_;
   std::vector<Stream*> streams_;
+  std::atomic<std::int64_t> tidied_ns_{0};
   std::atomic<int> open_runs_{0};
   std::atomic<int> wide_runs_{0};
   std::atomic<u32> launches_{0};

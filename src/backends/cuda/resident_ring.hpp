@@ -67,20 +67,14 @@ class ResidentRing {
     }
   }
 
-  /// Asks for the cache lines of the next few slots, all at once. The device takes each line that
-  /// it polls, and getting one back takes as long as many submissions.
+  /// Asks early for the cache lines of the next slot, and of one further on. The device takes each
+  /// line that it polls, and getting one back takes as long as many submissions.
   void prefetch() const {
-    constexpr u64 kSlots = 8;
-    constexpr u64 kLineBytes = 64;
-    const u64 first = std::min(position_ % executor::kRingSlots, executor::kRingSlots - kSlots);
-    const auto* lines = reinterpret_cast<const char*>(&ring_->slots[first]);
-#pragma GCC unroll 16
-    for (u64 offset = 0; offset < kSlots * sizeof(abi::Slot); offset += kLineBytes) {
-#if defined(__x86_64__)
-      asm volatile("prefetchw %0" : : "m"(lines[offset]));  // The built-in needs a flag for this.
-#else
-      __builtin_prefetch(lines + offset, 1);
-#endif
+    constexpr u64 kAhead = 8;
+    for (const u64 position : {position_, position_ + kAhead}) {
+      const abi::Slot& slot = ring_->slots[position % executor::kRingSlots];
+      prefetch_line(&slot.sectors[0]);
+      prefetch_line(&slot.sectors[2]);
     }
   }
 
@@ -92,6 +86,14 @@ class ResidentRing {
  private:
   /// Kept free, so that a run can always be renewed and then closed.
   static constexpr u32 kEndSlots = 2;
+
+  static void prefetch_line(const abi::Slot::Sector* line) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" : : "m"(*line));  // The built-in needs a flag for this.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
 
   template <abi::Order kOrder = abi::Order::release>
   [[gnu::always_inline]] void write(const void* bytes) {

@@ -105,7 +105,7 @@ Services::Services(const Gpu& gpu) : gpu_(gpu) {
   const Quiescence quiescence = Quiescence::of_new_context();
   const Code& code = code_.emplace(gpu, embedded::service_fatbin(), quiescence);
   const auto source = std::make_shared<Source>([] { return std::string(embedded::service_ptx()); });
-  copy_ = load_kernel<void*, void*, u64>(code, "ringlane_copy", source, quiescence);
+  copy_ = load_kernel<void*, void*, u64, void*>(code, "ringlane_copy", source, quiescence);
   fill_vectors_ =
       load_kernel<void*, u64, VectorPattern>(code, "ringlane_fill_vectors", source, quiescence);
   fill_slices_ =
@@ -123,10 +123,14 @@ Extents Services::extents_for(std::size_t items) const {
   return {static_cast<u32>(blocks), kBlockThreads};
 }
 
-OwnedCall Services::copy(void* to, const void* from, std::size_t size_bytes) const {
+OwnedCall Services::copy(void* to, const void* from, std::size_t size_bytes, void* done) const {
   const bool is_aligned = (device_pointer(to) - device_pointer(from)) % kVectorBytes == 0;
   return call_of(*copy_, extents_for(size_bytes / (is_aligned ? kVectorBytes : sizeof(u32))), to,
-                 from, size_bytes);
+                 from, size_bytes, done);
+}
+
+u32 Services::copy_threads(std::size_t size_bytes) const {
+  return extents_for(size_bytes / kVectorBytes).blocks() * kBlockThreads;
 }
 
 boost::container::small_vector<OwnedCall, 1> Services::fill(

@@ -31,7 +31,11 @@ class Services {
   /// Loads the kernels, which waits for those that are running. Throws Error.
   explicit Services(const Gpu& gpu);
 
-  [[nodiscard]] OwnedCall copy(void* to, const void* from, std::size_t size_bytes) const;
+  /// If `done` is not null, each of the copy's threads sets a byte of it as it ends.
+  [[nodiscard]] OwnedCall copy(void* to, const void* from, std::size_t size_bytes,
+                               void* done = nullptr) const;
+  /// How many those are, if both sides are aligned alike.
+  [[nodiscard]] u32 copy_threads(std::size_t size_bytes) const;
   /// One call, unless the pattern is longer than kSliceBytes.
   [[nodiscard]] boost::container::small_vector<OwnedCall, 1> fill(
       void* to, std::size_t size_bytes, std::span<const std::byte> pattern) const;

@@ -6,8 +6,8 @@ namespace ringlane::cuda {
 
 void Stopwatch::read(u64 completed) {
   const auto load = [](const u64* word) { return abi::load<abi::Order::acquire>(word); };
-  for (; !laps_.empty(); laps_.pop_front()) {
-    const Lap& lap = laps_.front();
+  while (!laps_.empty()) {
+    Lap& lap = laps_.front();
     if (completed < lap.value && (!lap.words || load(lap.ended_ns) == 0)) {
       break;
     }
@@ -19,6 +19,13 @@ void Stopwatch::read(u64 completed) {
     }
     if (keeps_times_) {
       times_.push_back({lap.value, started_ns, ended_ns});
+    }
+    if (--lap.tasks == 0) {
+      laps_.pop_front();
+    } else {
+      ++lap.value;
+      lap.started_ns += kSlotWords;
+      lap.ended_ns += kSlotWords;
     }
   }
 }

@@ -217,15 +217,22 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
 
 // Small copies from and to any host memory.
 
-Stream::Staging::Staging(Context& context, const void* on_device, std::size_t size_bytes) {
-  const std::size_t offset = device_pointer(on_device) % kVectorBytes;
+Stream::Staging::Staging(Context& context, const void* on_device, std::size_t size_bytes,
+                         u32 flags) {
+  const std::size_t offset = flags + device_pointer(on_device) % kVectorBytes;
   block = context.host_pool.allocate(offset + size_bytes);
   bytes = block.as<std::byte>() + offset;
+  done = {block.as<u64>(), flags / sizeof(u64)};
+  std::ranges::fill(done, 0);
 }
 
 Stream::Staging Stream::download(const void* from, std::size_t size_bytes) {
-  Staging staging(context_, from, size_bytes);
-  submit(context_.services.copy(staging.bytes, from, size_bytes).call(), {.is_awaited = true});
+  // A run reports its tasks itself.
+  const Services& services = context_.services;
+  Staging staging(context_, from, size_bytes, is_running() ? 0 : services.copy_threads(size_bytes));
+  void* const done = staging.done.empty() ? nullptr : staging.done.data();
+  submit(services.copy(staging.bytes, from, size_bytes, done).call(), {.is_awaited = true});
+  staging.value = tail();
   return staging;
 }
 
@@ -250,6 +257,9 @@ bool Stream::try_copy_now(const detail::HostCopy& copy, u64 after) {
   }
   const u64 value = tail();
   lock.unlock();
+  if (staging) {
+    try_await(*staging);
+  }
   synchronize(value);
   if (staging) {
     std::memcpy(copy.to, staging->bytes, copy.size_bytes);
@@ -339,7 +349,13 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
 void Stream::issue_or_defer(bool is_urgent) {
   const bool is_served = is_served_.load(std::memory_order_relaxed);
   BatchThread& thread = context_.batch_thread;
-  if (is_served && thread.has_core() && (!is_urgent || launches_.pending() > 1)) {
+  // Another stream's kernel may be waiting for this one, and a cudaFree that waits for that would
+  // keep the batch thread out of the driver.
+  const bool may_be_needed = context_.waiting_blocks.load(std::memory_order_relaxed) >
+                             waiting_blocks_.load(std::memory_order_relaxed);
+  if (may_be_needed) [[unlikely]] {
+    context_.tidy_streams();
+  } else if (is_served && thread.has_core() && (!is_urgent || launches_.pending() > 1)) {
     return;
   }
   {

@@ -65,10 +65,12 @@ class Stream final : public detail::Stream {
 
   /// Pinned memory for one small copy. It is aligned as the device's memory is, for wide accesses.
   struct Staging {
-    Staging(Context& context, const void* on_device, std::size_t size_bytes);
+    Staging(Context& context, const void* on_device, std::size_t size_bytes, u32 flags = 0);
 
     detail::Block block;
     std::byte* bytes;
+    std::span<u64> done;  ///< A byte for each thread of the copy, if they are to set them.
+    u64 value = 0;        ///< The stream's, after the copy.
   };
   /// The bytes are there once the stream has reached its tail, for which the caller is to wait.
   Staging download(const void* from, std::size_t size_bytes);
@@ -112,6 +114,8 @@ class Stream final : public detail::Stream {
   /// Before a module is unloaded.
   void flush_and_drop_graphs();
 
+  /// Waits a moment for a launched download's own flags, which come 2 us before the driver knows.
+  void try_await(const Staging& download);
   /// Whether the stream reaches `value` within a moment, with no help from the driver.
   bool try_await_run(u64 value);
   /// Flushes, before the caller has the driver wait for the stream. Returns the value to give to
@@ -124,6 +128,9 @@ class Stream final : public detail::Stream {
   std::int64_t serve(std::int64_t now_ns);
   /// Another stream needs the GPU: ends the run soon if it is wide, or with `any` in any case.
   void recall(bool any);
+
+  /// Stops counting a run that has left, and waiting kernels that have ended.
+  void tidy();
 
   /// For a Quiescence: takes both locks and ends the run, unless a lock is held.
   bool try_pause();

@@ -262,7 +262,9 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
   if (slots == 1) {
     std::ranges::copy(call.arguments, reinterpret_cast<std::byte*>(last_.packet.payload));
   }
-  if (is_timed) {
+  if (timing == Timing::traced && slots == 1) {
+    stopwatch_.add(value, ring_->times(0));
+  } else if (is_timed) {
     const bool measures = timing == Timing::measured;
     stopwatch_.add({.value = value,
                     .started_ns = &ring_->times(0).started_ns,
@@ -350,11 +352,12 @@ void Stream::keep_warm(std::int64_t now_ns) {
     return;
   }
   constexpr u32 kEndSlots = 2;
-  stopwatch_.read(completed());
-  ring_->count_room(completed());
+  const u64 reached = completed();
+  stopwatch_.read(reached);
+  ring_->count_room(reached);
   if (ring_->is_open()) {
     // A run that is still queued gets no successor, or they would pile up.
-    if (now_ns - ring_->started_ns() >= warm_lease_ns() && ring_->has_begun(completed()) &&
+    if (now_ns - ring_->started_ns() >= warm_lease_ns() && ring_->has_begun(reached) &&
         ring_->has_counted_room(kEndSlots)) {
       ring_->renew();
     }

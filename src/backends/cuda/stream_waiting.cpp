@@ -4,6 +4,10 @@
 
 namespace ringlane::cuda {
 
+// After so long, the driver's wait adds little, and it sleeps if the application has asked for
+// that.
+constexpr std::chrono::microseconds kSpinPatience{500};
+
 // Waiting kernels.
 
 void Stream::note_waiter(u64 value, u64 blocks) {
@@ -20,6 +24,14 @@ void Stream::note_waiter(u64 value, u64 blocks) {
 void Stream::forget_ended_waiters() {
   if (waiting_blocks_.load(std::memory_order_relaxed) != 0 && !may_be_waiting()) {
     context_.waiting_blocks -= waiting_blocks_.exchange(0);
+  }
+}
+
+void Stream::tidy() {
+  forget_ended_waiters();
+  if (const std::unique_lock lock(mutex, std::try_to_lock);
+      lock && is_running() && ring_->has_left()) {
+    close_run(Placement::Ending::idle);
   }
 }
 
@@ -93,15 +105,34 @@ void Stream::synchronize(u64 value) {
   }
 }
 
+void Stream::try_await(const Staging& download) {
+  constexpr u64 kAllSet = 0x0101'0101'0101'0101;
+  const u64 value = download.value;
+  if (download.done.empty() || output_.load(std::memory_order_relaxed) != Output::none ||
+      value <= resident_until_.load(std::memory_order_relaxed)) {
+    return;
+  }
+  was_awaited_.store(true, std::memory_order_relaxed);
+  detail::Backoff backoff(detail::Awaited::device, kSpinPatience);
+  for (const u64& flags : download.done) {
+    while (abi::load<abi::Order::acquire>(&flags) != kAllSet) {
+      if (launches_.issued() < value) {
+        poll(value);
+      }
+      if (!backoff.pause()) {
+        return;
+      }
+    }
+  }
+  end_driver_wait(value);
+}
+
 bool Stream::try_await_run(u64 value) {
-  // After so long, the driver's wait adds little, and it sleeps if the application has asked for
-  // that.
-  constexpr std::chrono::microseconds kPatience{500};
   was_awaited_.store(true, std::memory_order_relaxed);
   if (output_.load(std::memory_order_relaxed) != Output::none) {
     return false;
   }
-  for (detail::Backoff backoff(detail::Awaited::device, kPatience); completed() < value;) {
+  for (detail::Backoff backoff(detail::Awaited::device, kSpinPatience); completed() < value;) {
     if (value > resident_until_.load(std::memory_order_relaxed) || !backoff.pause()) {
       return false;
     }

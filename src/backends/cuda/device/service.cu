@@ -78,7 +78,9 @@ extern "C" __global__ void ringlane_fill_slices(u8* to, u64 repeats, u64 stride_
   });
 }
 
-extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes) {
+/// If `done` is not null, each thread sets a byte of it once the host can see what it has copied.
+extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes,
+                                         volatile u8* done) {
   const auto copy_byte = [&](u64 at) { to[at] = from[at]; };
   const u64 distance = reinterpret_cast<u64>(to) - reinterpret_cast<u64>(from);
   if (distance % kVectorBytes == 0) {
@@ -91,6 +93,10 @@ extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes)
     });
   } else {
     for_each_index(size_bytes, copy_byte);
+  }
+  if (done != nullptr) {
+    abi::fence_before<abi::Order::release_system>();
+    done[blockIdx.x * blockDim.x + threadIdx.x] = 1;
   }
 }
 
