@@ -60,11 +60,13 @@ inline constexpr u32 kReportIntervalNs = 200'000;
 // Placement.
 
 /// What a wait costs after a launch, over what it costs after a resident task.
-inline constexpr u32 kWaitGainNs = 6'000;
+inline constexpr u32 kWaitGainNs = 3'500;
 /// What starting a run and ending it cost.
 inline constexpr u32 kSwitchNs = 10'000;
 /// The most that tasks must promise to gain before a queue whose runs do not pay tries another.
 inline constexpr u32 kMaxThresholdNs = 16'000'000;
+/// What a barrier between more workers than a task needs adds to it.
+inline constexpr u32 kWideBarrierNs = 1'000;
 /// A longer kernel has too little to gain.
 inline constexpr u32 kShortKernelNs = 30'000;
 /// The host's time for a task in a batch, if it has the last one's kernel and if not; and alone.

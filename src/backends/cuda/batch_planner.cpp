@@ -31,11 +31,12 @@ std::uint64_t hash_of(std::span<const std::uint64_t> kernels) {
 
 }  // namespace
 
-BatchPlanner::Plan BatchPlanner::plan(std::span<const std::uint64_t> kernels) {
+BatchPlanner::Plan BatchPlanner::plan(std::span<const std::uint64_t> kernels, bool is_idle) {
   ++plans_;
   std::size_t length = std::min<std::size_t>(kernels.size(), executor::kMaxBatchNodes);
   length = length > kMaxOddLength ? std::bit_floor(length) : length;
-  for (bool is_whole_row = true; length >= 2; length = std::bit_floor(length - 1)) {
+  const std::size_t shortest = is_idle ? 1 : 2;
+  for (bool is_whole_row = true; length >= shortest; length = std::bit_floor(length - 1)) {
     const std::uint64_t content = hash_of(kernels.first(length));
     if (const auto same = std::ranges::find(chains_, content, &Chain::content);
         same != chains_.end() && same->length == length) {
@@ -55,7 +56,7 @@ BatchPlanner::Plan BatchPlanner::plan(std::span<const std::uint64_t> kernels) {
     }
     is_whole_row = false;
   }
-  credit_ns_ = std::min(credit_ns_ + kLoneCreditNs, kMaxCreditNs);
+  credit_ns_ = std::min(credit_ns_ + (is_idle ? kBatchedCreditNs : kLoneCreditNs), kMaxCreditNs);
   return {};
 }
 

@@ -6,6 +6,8 @@
 #include <memory>
 
 #include "backends/cuda/garbage.hpp"
+#include "base/thread.hpp"
+#include "base/wait.hpp"
 #include "compile/nvrtc/versions.hpp"
 
 namespace ringlane::cuda {
@@ -54,6 +56,73 @@ void refuse_if_too_new(std::string_view ptx, std::string_view action) {
   const std::optional<nvrtc::CudaVersion> version = nvrtc::installed_driver();
   if (const auto cause = version ? nvrtc::ptx_too_new_for_driver(ptx, *version) : std::nullopt) {
     throw Error(ErrorCode::compile_failed, fmt::format("cannot {}: {}", action, *cause));
+  }
+}
+
+/// Needs the context current. Throws Error.
+class Link {
+ public:
+  explicit Link(unsigned max_registers) {
+    options_.set(CU_JIT_MAX_REGISTERS, max_registers);
+    CUlinkState state = nullptr;
+    check_step(driver().cuLinkCreate(options_.size(), options_.keys(), options_.values(), &state));
+    state_.reset(state);
+  }
+
+  void add(const LinkInput& input) {
+    const auto& [bytes, is_fatbin, max_registers, is_new] = input;
+    CUjit_option key = CU_JIT_MAX_REGISTERS;
+    auto* value = std::bit_cast<void*>(std::uintptr_t{max_registers});
+    check_step(
+        driver().cuLinkAddData(state_.get(), is_fatbin ? CU_JIT_INPUT_FATBINARY : CU_JIT_INPUT_PTX,
+                               const_cast<char*>(bytes.data()), bytes.size() + (is_fatbin ? 0 : 1),
+                               "resident", 1, &key, &value),
+        is_fatbin ? "" : bytes);
+  }
+
+  std::string complete() {
+    void* cubin = nullptr;
+    std::size_t size_bytes = 0;
+    check_step(driver().cuLinkComplete(state_.get(), &cubin, &size_bytes));
+    return {static_cast<const char*>(cubin), size_bytes};
+  }
+
+ private:
+  void check_step(CUresult result, std::string_view ptx = {}) const {
+    if (result != CUDA_SUCCESS) {
+      refuse_if_too_new(ptx, "adapt the kernel");
+      options_.refuse(result, ErrorCode::compile_failed, "link the resident executor");
+    }
+  }
+
+  JitOptions options_;
+  std::unique_ptr<CUlinkState_st, decltype(Driver::cuLinkDestroy)> state_{nullptr,
+                                                                          driver().cuLinkDestroy};
+};
+
+/// A link compiles its texts one after another, at 7 ms or more each. This compiles the new ones
+/// side by side first, on up to half of the cores, so that it finds them in the driver's cache.
+void fill_cache(const Gpu& gpu, std::span<const LinkInput> inputs, unsigned max_registers,
+                const std::function<bool()>& is_cancelled) {
+  constexpr std::size_t kMaxThreads = 8;
+  const std::size_t count =
+      std::min<std::size_t>({std::size_t(std::ranges::count_if(inputs, &LinkInput::is_new)),
+                             detail::usable_cores() / 2, kMaxThreads});
+  std::atomic<std::size_t> next{0};
+  const auto compile = [&] {
+    const ContextScope scope(gpu.context);
+    for (std::size_t index = next++; index < inputs.size() && !is_cancelled(); index = next++) {
+      try {
+        if (inputs[index].is_new) {
+          Link(max_registers).add(inputs[index]);
+        }
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the link itself will report it.
+      }
+    }
+  };
+  std::vector<std::jthread> threads;
+  while (count > 1 && threads.size() < count) {
+    threads.push_back(start_thread<std::jthread>("compile", compile));
   }
 }
 
@@ -150,37 +219,18 @@ std::span<std::byte> find_variable(CUmodule module, const std::string& symbol) {
 
 std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
                  const std::function<bool()>& is_cancelled) {
+  const unsigned max_registers =
+      std::ranges::max(inputs, {}, &LinkInput::max_registers).max_registers;
+  fill_cache(gpu, inputs, max_registers, is_cancelled);
   const ContextScope scope(gpu.context);
-  JitOptions options;
-  options.set(CU_JIT_MAX_REGISTERS,
-              std::ranges::max(inputs, {}, &LinkInput::max_registers).max_registers);
-  const auto check_step = [&](CUresult result, std::string_view input = {}) {
-    if (result != CUDA_SUCCESS) {
-      refuse_if_too_new(input, "adapt the kernel");
-      options.refuse(result, ErrorCode::compile_failed, "link the resident executor");
-    }
-  };
-
-  CUlinkState state = nullptr;
-  check_step(driver().cuLinkCreate(options.size(), options.keys(), options.values(), &state));
-  const std::unique_ptr<CUlinkState_st, decltype(Driver::cuLinkDestroy)> owner(
-      state, driver().cuLinkDestroy);
-  for (const auto& [bytes, is_fatbin, max_registers] : inputs) {
+  Link link(max_registers);
+  for (const LinkInput& input : inputs) {
     if (is_cancelled()) {
       throw Error(ErrorCode::cancelled, "the process is exiting");
     }
-    CUjit_option key = CU_JIT_MAX_REGISTERS;
-    auto* value = std::bit_cast<void*>(std::uintptr_t{max_registers});
-    check_step(
-        driver().cuLinkAddData(state, is_fatbin ? CU_JIT_INPUT_FATBINARY : CU_JIT_INPUT_PTX,
-                               const_cast<char*>(bytes.data()), bytes.size() + (is_fatbin ? 0 : 1),
-                               "resident", 1, &key, &value),
-        is_fatbin ? "" : bytes);
+    link.add(input);
   }
-  void* cubin = nullptr;
-  std::size_t size_bytes = 0;
-  check_step(driver().cuLinkComplete(state, &cubin, &size_bytes));
-  return {static_cast<const char*>(cubin), size_bytes};
+  return link.complete();
 }
 
 }  // namespace ringlane::cuda

@@ -52,6 +52,7 @@ struct LinkInput {
   std::string_view bytes;  ///< Relocatable PTX that a NUL follows, or a fatbin.
   bool is_fatbin = false;
   unsigned max_registers = 0;
+  bool is_new = false;  ///< The driver is unlikely to have it cached.
 };
 
 /// Compiles what is PTX, and links it all into a cubin. The driver caches each text's machine code

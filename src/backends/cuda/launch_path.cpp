@@ -69,7 +69,8 @@ std::size_t LaunchPath::issue_batch() {
       }
       row_.push_back(launch.kernel->id);
     }
-    if (const BatchPlanner::Plan plan = planner_.plan(row_); plan.chain) {
+    if (const BatchPlanner::Plan plan = planner_.plan(row_, rest.front().hints.is_first);
+        plan.chain) {
       if (plan.is_new) {
         chains_[*plan.chain] = nullptr;
       }

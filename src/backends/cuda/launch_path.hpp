@@ -21,6 +21,7 @@ class LaunchPath {
     bool marks_first = false;  ///< It may take long, so an event goes before it.
     /// It and the next launches, this many in all, are a measurement and must be one graph.
     u8 together = 0;
+    bool is_first = false;  ///< The stream is idle, and the program has earned its graphs.
   };
 
   LaunchPath(CUstream stream, u64* word, EventPool& events)

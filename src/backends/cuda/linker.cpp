@@ -229,12 +229,13 @@ std::string Linker::link_executor(const Members& members, bool is_heavy) const {
           std::max<std::size_t>({symbols.size(), entry.number + 1U, entry.ragged_number + 1U}));
       symbols[entry.ragged_number] = adapted.ragged.symbol;
       symbols[entry.number] = adapted.entry.symbol;
-      inputs.push_back(
-          {member->adapted.text, false, member->is_heavy ? kHeavyRegisters : kLightRegisters});
+      inputs.push_back({member->adapted.text, false,
+                        member->is_heavy ? kHeavyRegisters : kLightRegisters,
+                        std::ranges::count(members_, member) == 0});
     }
   }
   const std::string table = entry_table(symbols);
-  inputs.push_back({table, false, kLightRegisters});
+  inputs.push_back({table, false, kLightRegisters, true});
   return link(context_.gpu, inputs, [this] { return stopping_.load(); });
 }
 

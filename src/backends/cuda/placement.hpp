@@ -42,10 +42,11 @@ struct Profile {
   [[nodiscard]] bool is_on_trial() const { return resident.samples() < kResidentSamples; }
 
   /// What running one such task resident saves, if no wait follows it. `issue_ns` is the host's
-  /// time for launching it. Until that is measured, the answer is hopeful.
-  [[nodiscard]] std::int64_t gain_ns(u32 issue_ns) const {
+  /// time for launching it, and `barrier_ns` what a wider run adds. Until it is measured, the
+  /// answer is hopeful.
+  [[nodiscard]] std::int64_t gain_ns(u32 issue_ns, u32 barrier_ns = 0) const {
     const std::int64_t launch_ns = launched.ns() > issue_ns ? launched.ns() : issue_ns;
-    return is_on_trial() ? issue_ns : launch_ns - resident.ns();
+    return is_on_trial() ? issue_ns : launch_ns - resident.ns() - barrier_ns;
   }
 
   Estimate launched;

@@ -15,21 +15,29 @@ ResidentRing::ResidentRing(Context& context, CUstream stream, u64* word, const O
       state_block_(context.make_run_state(stream)),
       ring_(ring_block_.as<executor::Ring>()) {}
 
-void ResidentRing::launch(u64 first) {
-  executor::RingRun run{.setup = {.state = state_block_.as<executor::RunState>(),
-                                  .number = number_ + 1,
-                                  .completed = word_,
-                                  .width = {},
-                                  .arena_bytes = 0},
-                        .ring = ring_,
-                        .first = first,
-                        .value_offset = value_offset_,
-                        .idle_ns = options_.idle_ns,
-                        .lease_ns = options_.lease_ns,
-                        .rereads = options_.rereads ? 1U : 0U};
-  context_.linker.launch(run, shape_, stream_);
-  ++number_;
-  first_ = first;
+ResidentRing::Run ResidentRing::next_run(u64 first) const {
+  const executor::RingRun run{.setup = {.state = state_block_.as<executor::RunState>(),
+                                        .number = number_ + 1,
+                                        .completed = word_,
+                                        .width = {},
+                                        .arena_bytes = 0},
+                              .ring = ring_,
+                              .first = first,
+                              .value_offset = value_offset_,
+                              .idle_ns = options_.idle_ns,
+                              .lease_ns = options_.lease_ns,
+                              .rereads = options_.rereads ? 1U : 0U};
+  return {run, shape_};
+}
+
+void ResidentRing::launch(const Run& run) const {
+  const ContextScope scope(context_.gpu.context);
+  context_.linker.launch(run.argument, run.shape, stream_);
+}
+
+void ResidentRing::count_in(const Run& run) {
+  number_ = run.argument.setup.number;
+  first_ = run.argument.first;
   started_ns_ = detail::now_ns();
 }
 
@@ -37,7 +45,9 @@ void ResidentRing::open(const RunShape& shape, u64 value) {
   shape_ = shape;
   value_offset_ = value - position_;
   opened_at_ = position_;
-  launch(position_);
+  const Run run = next_run(position_);
+  launch(run);
+  count_in(run);
   is_open_ = true;
 }
 
@@ -49,9 +59,23 @@ void ResidentRing::close() {
 // The next run is launched first, so that it is there as soon as this one ends. It starts at
 // `first`, or wherever this one has stopped if that is later.
 void ResidentRing::renew_from(u64 first) {
-  const ContextScope scope(context_.gpu.context);
-  launch(first);
-  write_end(number_ - 1);
+  const Run run = next_run(first);
+  launch(run);
+  count_in(run);
+  hand_over_to(run);
+}
+
+// From here on, an end packet is for both runs, and only the new one's leaving counts.
+ResidentRing::Run ResidentRing::prepare_successor() {
+  const Run run = next_run(position_);
+  count_in(run);
+  return run;
+}
+
+void ResidentRing::hand_over_to(const Run& run) {
+  if (is_open_ && number_ == run.argument.setup.number) {
+    write_end(number_ - 1);
+  }
 }
 
 void ResidentRing::write_end(u64 number) {

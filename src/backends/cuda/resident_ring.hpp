@@ -22,6 +22,11 @@ class ResidentRing {
     bool rereads;
   };
 
+  struct Run {
+    executor::RingRun argument;
+    RunShape shape;
+  };
+
   /// Needs the context current. Throws Error.
   ResidentRing(Context& context, CUstream stream, u64* word, const Options& options);
 
@@ -35,8 +40,13 @@ class ResidentRing {
   void open(const RunShape& shape, u64 value);
   /// Ends the run once it has taken the packets so far.
   void close();
-  /// Replaces the run by another of the same shape. Throws Error.
-  void renew() { renew_from(position_); }
+
+  // These three replace the run by another of the same shape.
+  Run prepare_successor();
+  /// Needs no lock. Throws Error.
+  void launch(const Run& run) const;
+  /// Ends the run before it, unless the ring has been closed meanwhile.
+  void hand_over_to(const Run& run);
 
   /// Whether the run takes no more packets. Sequential; see RingReader in device/executor.cu.
   [[nodiscard]] bool has_left() const {
@@ -103,7 +113,8 @@ class ResidentRing {
   void write_with_arguments(const abi::Packet& packet, std::span<const std::byte> arguments);
   void write_end(u64 number);
   void renew_from(u64 first);
-  void launch(u64 first);
+  [[nodiscard]] Run next_run(u64 first) const;
+  void count_in(const Run& run);
 
   Context& context_;
   CUstream stream_;

@@ -25,7 +25,8 @@ class Stopwatch {
     detail::Block words{};
     Estimate* estimate = nullptr;  ///< If not null, it gets the time. `owner` keeps it alive.
     std::shared_ptr<const void> owner{};
-    u32 tasks = 1;  ///< The others have the next values, and the next slots of a ring.
+    u32 discount_ns = 0;  ///< What is taken off without `earlier_ns`.
+    u32 tasks = 1;        ///< The others have the next values, and the next slots of a ring.
   };
 
   /// With `keeps_times`, every lap is also kept for take_times().

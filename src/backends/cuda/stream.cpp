@@ -302,7 +302,9 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
     observe();  // The host may wait for a buffer's last task, and then let this one go on.
     unmarked_ns_ = kMarkIntervalNs;
   }
-  LaunchPath::Hints hints{.marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark()};
+  LaunchPath::Hints hints{.marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark(),
+                          .is_first = call.kernel.can_be_batched && completed() >= tail() &&
+                                      context_.has_launched_enough()};
   if (const Output output = traits.prints     ? Output::some
                             : traits.is_known ? Output::none
                                               : Output::maybe;
@@ -457,9 +459,9 @@ std::int64_t Stream::serve(std::int64_t now_ns) {
   if (options_.keep_warm) {
     next_ns = executor::kWarmLeaseNs / 3;
     if (now_ns - seen_.warmed_ns >= next_ns) {
-      if (const std::unique_lock lock(mutex, std::try_to_lock); lock) {
+      if (std::unique_lock lock(mutex, std::try_to_lock); lock) {
         seen_.warmed_ns = now_ns;
-        keep_warm(now_ns);
+        keep_warm(now_ns, lock);
       }
     }
   }

@@ -184,6 +184,7 @@ class Stream final : public detail::Stream {
   Choice choose(const Call& call, const Manner& manner, Profile& profile);
   std::optional<Reason> find_obstacle(const Call& call, const Manner& manner, Profile& profile);
   bool find_need(const Call& call, const Manner& manner);
+  [[nodiscard]] u32 barrier_ns(const RunShape& run) const;
   bool wants_launch_sample(const Call& call, Profile& profile);
   bool try_run_resident(const Call& call, const Manner& manner, Profile& profile,
                         const Choice& choice);
@@ -191,7 +192,8 @@ class Stream final : public detail::Stream {
   bool await_ring_room(u32 slots);
   void open_run(const RunShape& shape);
   void close_run(std::optional<Placement::Ending> ending);
-  void keep_warm(std::int64_t now_ns);
+  void keep_warm(std::int64_t now_ns, std::unique_lock<detail::SpinLock>& lock);
+  void renew_run(std::unique_lock<detail::SpinLock>& lock);
 
   // stream.cpp
   void append_launch(const Call& call, const Manner& manner, Profile& profile, bool measures);
@@ -219,9 +221,10 @@ class Stream final : public detail::Stream {
   // Resident runs.
   std::optional<ResidentRing> ring_;
   Placement placement_;
-  Demand demand_;    // The last task's,
-  RunShape need_;    // the run that it needs,
-  RunShape wanted_;  // and what the tasks have needed since the last run was opened.
+  Demand demand_;           // The last task's,
+  RunShape need_;           // the run that it needs,
+  RunShape wanted_;         // and what the tasks have needed lately.
+  u32 narrower_tasks_ = 0;  // In a row, that need fewer workers than that.
   WaitHabit habit_;
   Last last_;
   u64 unreported_ns_ = 0;  // What the tasks since the last report are expected to take.

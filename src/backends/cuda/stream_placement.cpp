@@ -77,7 +77,7 @@ Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& p
   const u32 issue_ns = !context_.batch_thread.has_core() ? kLaunchNs
                        : call.kernel.id == last_.kernel  ? kBatchedNs
                                                          : kBatchedChangingNs;
-  const std::int64_t gain_ns = profile.gain_ns(issue_ns);
+  const std::int64_t gain_ns = profile.gain_ns(issue_ns, barrier_ns(wanted_));
   const std::int64_t total_ns = gain_ns + wait_gain_ns();
   const bool pays = options_.keep_warm ? total_ns > 0 : placement_.add(total_ns, is_running());
   if (pays || manner.indirection != nullptr) {
@@ -152,10 +152,21 @@ bool Stream::find_need(const Call& call, const Manner& manner) {
     demand_ = demand;
     need_ = *need;
   }
-  if (!wanted_.holds(need_)) {
+  constexpr u32 kRemembered = 64;
+  narrower_tasks_ = need_.workers < wanted_.workers ? narrower_tasks_ + 1 : 0;
+  if (narrower_tasks_ > kRemembered) {
+    wanted_ = need_;
+  } else if (!wanted_.holds(need_)) {
     wanted_ = wanted_.with(need_);
   }
   return true;
+}
+
+/// What the last task takes longer in such a run than in one of its own width, which is what its
+/// profile holds.
+u32 Stream::barrier_ns(const RunShape& run) const {
+  const u32 cluster = std::max(context_.linker.limits().cluster_workers, 1U);
+  return need_.workers <= cluster && run.workers > cluster ? kWideBarrierNs : 0;
 }
 
 RunLimits Stream::limits() const {
@@ -270,7 +281,8 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
                     .started_ns = &ring_->times(0).started_ns,
                     .ended_ns = &ring_->times(slots - 1).ended_ns,
                     .estimate = measures ? &last_.profile->resident : nullptr,
-                    .owner = measures ? call.kernel.shared_from_this() : nullptr});
+                    .owner = measures ? call.kernel.shared_from_this() : nullptr,
+                    .discount_ns = barrier_ns(ring_->shape())});
   }
   ++resident_tasks_;
   resident_until_.store(value, std::memory_order_relaxed);
@@ -306,7 +318,10 @@ void Stream::open_run(const RunShape& shape) {
                                         .lease_ns = options_.keep_warm ? warm_ns : kLeaseNs,
                                         .rereads = options_.rereads});
   }
-  ring_->open(shape, last_value_);
+  {
+    const std::scoped_lock issuing(launches_.mutex);
+    ring_->open(shape, last_value_);
+  }
   wanted_ = need_;
   last_.had_one_block = false;
   resident_until_.store(tail(), std::memory_order_relaxed);
@@ -346,8 +361,8 @@ void Stream::recall(bool any) {
   }
 }
 
-/// Needs `mutex`.
-void Stream::keep_warm(std::int64_t now_ns) {
+/// `lock` holds `mutex`.
+void Stream::keep_warm(std::int64_t now_ns, std::unique_lock<detail::SpinLock>& lock) {
   if (!ring_ || context_.is_crowded() || is_exiting()) {
     return;
   }
@@ -359,12 +374,24 @@ void Stream::keep_warm(std::int64_t now_ns) {
     // A run that is still queued gets no successor, or they would pile up.
     if (now_ns - ring_->started_ns() >= warm_lease_ns() && ring_->has_begun(reached) &&
         ring_->has_counted_room(kEndSlots)) {
-      ring_->renew();
+      renew_run(lock);
     }
   } else if (launches_.pending() == 0 && now_ns - last_launch_ns_ > kWarmLeaseNs &&
              ring_->has_counted_room(kEndSlots) && query() == CUDA_SUCCESS) {
     open_run(ring_->shape());
   }
+}
+
+/// Tasks go on into the ring while its next run is launched, which takes some 20 us. The other lock
+/// keeps everything else behind that launch.
+void Stream::renew_run(std::unique_lock<detail::SpinLock>& lock) {
+  std::unique_lock issuing(launches_.mutex);
+  const ResidentRing::Run next = ring_->prepare_successor();
+  lock.unlock();
+  ring_->launch(next);
+  issuing.unlock();
+  lock.lock();
+  ring_->hand_over_to(next);
 }
 
 bool Stream::is_in_run() const {

@@ -23,21 +23,26 @@ class RingReader {
     sync_worker();
   }
 
-  /// Stages the next packets. Returns how many, or 0 when the run is to end. `ahead` is how many
-  /// the last batch had if more were to follow, and otherwise 0.
-  __device__ __forceinline__ u32 fetch(u32 ahead) {
+  /// Stages the next packets. Returns how many, or 0 when the run is to end. `last` is how many the
+  /// last batch had, and `was_followed` whether more were to follow it.
+  template <Width kWidth>
+  __device__ __forceinline__ u32 fetch(u32 last, bool was_followed) {
     // Reading more slots takes longer, so it reads as many as the host seems to be ahead.
     const SlotRange range{run_.ring->slots, kRingSlots - 1, static_cast<u32>(state().position)};
-    u32 count =
-        ahead >= kStreamingBatch ? fetch_many(range, min(ahead * kWarpSlots, kMaxBatch)) : 0;
+    u32 count = was_followed && last >= kStreamingBatch
+                    ? fetch_many(range, min(last * kWarpSlots, kMaxBatch))
+                    : 0;
     if (count == 0) {
+      const u32 polled = last == 1 && !was_followed ? 1 : kWarpSlots;
       if (threadIdx.x < kWarpThreads) {
-        worker.count = poll(range);
+        worker.count = poll(range, polled);
       }
       sync_worker();
       count = worker.count;
+      // For a grid, reading again costs less than a second batch does.
+      const bool may_be_more = count == polled || (kWidth == Width::grid && count != 0);
       const u32 slots = 1 + Header(0).argument_slots();
-      if (count == kWarpSlots && (slots > count || Header(count - 1).has(abi::kFollowed))) {
+      if (may_be_more && (slots > count || Header(count - 1).has(abi::kFollowed))) {
         constexpr u32 kBurst = 32;
         sync_worker();
         count = fetch_many(range, slots <= kBurst ? kBurst : kMaxBatch);
@@ -147,9 +152,9 @@ class RingReader {
   }
 
   /// The first warp polls until a packet comes, or returns 0.
-  __device__ __forceinline__ u32 poll(const SlotRange& range) const {
+  __device__ __forceinline__ u32 poll(const SlotRange& range, u32 slots) const {
     if (state().unreported != 0) {
-      const u32 count = fetch_few(range);
+      const u32 count = fetch_few(range, slots);
       __syncwarp();
       if (lane() == 0 && (count == 0 || Header(0).has(abi::kReportFirst))) {
         report();
@@ -165,7 +170,7 @@ class RingReader {
     // shrinks slowly otherwise.
     constexpr u32 kLongestCycles = 2'400;
     constexpr u32 kGrowthCycles = 64;
-    constexpr u32 kShrinkCycles = 4;
+    constexpr u32 kShrinkCycles = 8;
     // The slow clock is read only this often, as that delays a poll.
     constexpr u32 kMissesPerReading = 8;
     const u32 delay = state().delay_cycles;
@@ -175,7 +180,7 @@ class RingReader {
     }
     __syncwarp();
     for (u32 misses = 0;; ++misses) {
-      if (const u32 count = fetch_few(range); count != 0) {
+      if (const u32 count = fetch_few(range, slots); count != 0) {
         if (misses < 2 && lane() == 0) {
           state().delay_cycles = misses == 0 ? max(delay, kShrinkCycles) - kShrinkCycles
                                  : delay < kLongestCycles ? delay + kGrowthCycles
@@ -207,10 +212,10 @@ __device__ __forceinline__ void serve(const RingRun& run, Workers workers,
   const bool is_first = workers.rank() == 0;
   const Planner planner;
   RingReader reader(run, is_first);
-  for (u32 number = 1, ahead = 0;; ++number) {
-    u32 count = 0;
+  bool was_followed = false;
+  for (u32 number = 1, count = 0;; ++number) {
     if (is_first) {
-      count = reader.fetch(ahead);
+      count = reader.fetch<Workers::kWidth>(count, was_followed);
       if constexpr (Workers::kWidth != Width::block) {
         send_batch(state, counters, number, count);
       }
@@ -229,7 +234,7 @@ __device__ __forceinline__ void serve(const RingRun& run, Workers workers,
     const bool meets_end = has_stopped && next.op == Op::end;
     const bool ends = meets_end && *reinterpret_cast<const u64*>(next.payload) >= run.setup.number;
     const bool is_followed = (next.flags & abi::kFollowed) != 0;
-    ahead = is_followed || has_stopped ? count : 0;
+    was_followed = is_followed || has_stopped;
     if (is_first) {
       workers.wait(Barrier::of_worker());
       reader.complete(batch, is_followed && !has_stopped);
@@ -315,7 +320,8 @@ __device__ __forceinline__ void replay(const ScheduleRun& run, Workers workers,
 
   if (workers.rank() == 0 && threadIdx.x == 0) {
     *run.outcome = {abi::now_ns() - start_ns, rounds, stops ? 1U : 0U};
-    if (run.setup.completed != nullptr) {
+    // Of a grid, other workers may still be using the schedule's memory.
+    if (Workers::kWidth != Width::grid && run.setup.completed != nullptr) {
       abi::store<Order::release_system>(run.setup.completed, run.value);
     }
   }
@@ -327,8 +333,8 @@ __device__ __forceinline__ u32 take_children(const ChildRun& run) {
   abi::ChildRing& ring = *run.ring;
   while (true) {
     const u64 head = __shfl_sync(kAllLanes, abi::load<Order::relaxed>(&ring.head), 0);
-    const u32 count =
-        fetch_few({ring.slots, static_cast<u32>(ring.capacity - 1), static_cast<u32>(head)});
+    const u32 count = fetch_few(
+        {ring.slots, static_cast<u32>(ring.capacity - 1), static_cast<u32>(head)}, kWarpSlots);
     // If no other worker has taken them, none has finished them, so the slots were not rewritten.
     const bool decides =
         lane() == 0 && (count != 0 ? abi::replace(&ring.head, head, head + count)

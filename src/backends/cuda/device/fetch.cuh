@@ -38,10 +38,12 @@ struct SlotRange {
   }
 };
 
-/// The first warp stages kWarpSlots packets with one read, which acquires what their submitter
-/// wrote. Returns how many in a row are whole.
-__device__ __forceinline__ u32 fetch_few(const SlotRange& range) {
-  return leading_lanes(range.stage(lane(), range.read<Order::acquire>(lane()))) / kSlotPieces;
+/// The first warp stages up to kWarpSlots packets with one read, which acquires what their
+/// submitter wrote. Returns how many in a row are whole.
+__device__ __forceinline__ u32 fetch_few(const SlotRange& range, u32 slots) {
+  const bool is_whole =
+      lane() < slots * kSlotPieces && range.stage(lane(), range.read<Order::acquire>(lane()));
+  return leading_lanes(is_whole) / kSlotPieces;
 }
 
 /// The same for the whole worker and `count` packets, a multiple of kWarpSlots. Out of line, so
