@@ -39,7 +39,10 @@ Overlap overlap_of(const Plan& plan, const PageMemory& memory, bool replies_on_h
   }
   const bool is_one_task = plan.steps.size() == 1 && memory.fetched().empty() && !replies_on_host &&
                            !needs_clearing(plan.steps[0], memory.output(0));
-  return is_one_task ? Overlap::tasks : Overlap::queues;
+  if (!is_one_task) {
+    return Overlap::queues;
+  }
+  return plan.steps[0].stage.launch.grid == Dim3() ? Overlap::blocks : Overlap::tasks;
 }
 
 void clear(const SlotArray& array, std::size_t slot, Chain::Progress& progress) {

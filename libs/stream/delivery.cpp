@@ -6,6 +6,21 @@
 
 namespace ringlane::stream::detail {
 
+namespace {
+
+/// Asking after a task takes cache lines from the producer, so a long backlog is asked after less.
+void pause_for(Backoff& backoff, std::size_t pending_pages) {
+  constexpr std::size_t kFewPages = 16;
+  constexpr std::size_t kMaxTicks = 8;
+  backoff.pause();
+  for (std::size_t ticks = std::min(pending_pages / kFewPages, kMaxTicks); ticks != 0;) {
+    backoff.pause();
+    ticks -= backoff.has_ticked() ? 1 : 0;
+  }
+}
+
+}  // namespace
+
 void PipelineState::run_delivery() {
   try {
     pin_thread(0);
@@ -184,10 +199,7 @@ void PipelineState::deliver_pages() {
       return;
     } else {
       closed = before == 0 && backoff.has_ticked() && input_has_ended();
-      // Asking after a task takes cache lines from the producer too, and a backlog can wait.
-      do {
-        backoff.pause();
-      } while (chain_->queues().has_backlog() && !backoff.has_ticked());
+      pause_for(backoff, pending.size());
     }
   }
 }

@@ -12,7 +12,8 @@ PageQueues::PageQueues(const Device& device, const Shape& shape)
     : shape_(shape), backlog_pages_(shape.overlap == Overlap::none ? kSerialBacklogPages : 1) {
   constexpr std::size_t kMinTasks = 4096;
   constexpr std::size_t kMaxTasks = std::size_t{1} << 20U;
-  constexpr std::uint32_t kMaxQueues = 8;
+  constexpr std::uint32_t kMaxOrderedQueues = 8;
+  constexpr std::uint32_t kMaxUnorderedQueues = 3;
   QueueOptions options{
       .name = "stream",
       .capacity_tasks = std::clamp(std::bit_ceil(shape.tasks), kMinTasks, kMaxTasks),
@@ -21,10 +22,13 @@ PageQueues::PageQueues(const Device& device, const Shape& shape)
   queues_.push_back(device.make_queue(options));
 
   options.keep_warm = false;
-  options.ordered = shape.overlap != Overlap::tasks;
-  const std::size_t count = shape.overlap == Overlap::none ? 1
-                            : options.ordered ? std::clamp(device.workers() / 2, 1U, kMaxQueues)
-                                              : 2;
+  options.ordered = shape.overlap == Overlap::queues;
+  const std::uint32_t half = std::max(device.workers() / 2, 1U);
+  const std::size_t count = shape.overlap == Overlap::none     ? 1
+                            : shape.overlap == Overlap::queues ? std::min(half, kMaxOrderedQueues)
+                            : shape.overlap == Overlap::tasks
+                                ? 2
+                                : 1 + std::min(half, kMaxUnorderedQueues);
   while (queues_.size() < count) {
     queues_.push_back(device.make_queue(options));
   }
@@ -35,7 +39,15 @@ const Queue& PageQueues::choose() {
   if (queues_.size() == 1 || (!has_backlog() && (shape_.in_order || first().idle()))) {
     return first();
   }
-  return shape_.overlap == Overlap::tasks ? queues_.back() : queues_[++turn_ % queues_.size()];
+  if (shape_.overlap == Overlap::queues) {
+    return queues_[++turn_ % queues_.size()];
+  }
+  // Enough for a run to fetch at once, and too few for the other runs to fall idle meanwhile.
+  constexpr std::size_t kTurnPages = 64;
+  if (turn_pages_++ % kTurnPages == 0) {
+    turn_ = turn_ % (queues_.size() - 1) + 1;
+  }
+  return queues_[turn_];
 }
 
 }  // namespace ringlane::stream::detail

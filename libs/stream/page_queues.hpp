@@ -15,6 +15,7 @@ class PageQueues {
     none,    ///< No step is independent.
     queues,  ///< Each page's tasks need an order, so pages take ordered queues in turn.
     tasks,   ///< A page is one independent task, so pages share an unordered queue.
+    blocks,  ///< That task is one block. A run takes few of those at once, so there are several.
   };
 
   struct Shape {
@@ -43,7 +44,8 @@ class PageQueues {
   std::vector<Queue> queues_;
   std::size_t backlog_pages_;
   std::atomic<bool> has_backlog_{false};
-  alignas(64) std::size_t turn_ = 0;
+  alignas(64) std::size_t turn_ = 0;  // The last queue that was taken under a backlog.
+  std::size_t turn_pages_ = 0;
 };
 
 }  // namespace ringlane::stream::detail

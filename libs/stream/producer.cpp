@@ -118,11 +118,15 @@ std::optional<Page> Producer::try_claim() {
 }
 
 std::optional<Page> Producer::claim() {
-  for (detail::Backoff backoff(detail::Awaited::input);; backoff.pause()) {
+  for (detail::Backoff backoff(detail::Awaited::input);;) {
     const std::optional<Page> page = try_claim();
     if (page || state_.options_.overflow == Overflow::drop || state_.closed_.load()) {
       return page;
     }
+    // Right behind the delivery thread, it would take each cache line that thread is using.
+    do {
+      backoff.pause();
+    } while (!backoff.has_ticked());
   }
 }
 

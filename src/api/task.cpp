@@ -25,19 +25,21 @@ Timepoint timepoint_of(const Task& task) {
   return point;
 }
 
-/// The common answer, found without the timeline's reference count, which submitters are changing.
-bool has_succeeded(const Timeline* timeline, std::uint64_t value) {
+/// A task in a stream is asked after without a Timepoint, whose copy would change the reference
+/// count that submitters are changing.
+bool is_in_stream(const Timeline* timeline) {
   if (timeline == nullptr || timeline->kind != Timeline::Kind::stream) {
     return false;
   }
   timeline->device->check_process();
-  return timeline->has_reached(value) && !timeline->failure(value);
+  return true;
 }
 
 }  // namespace
 
 void Task::wait(Timeout timeout) const {
-  if (has_succeeded(timeline_.get(), value_)) {
+  if (is_in_stream(timeline_.get()) && timeline_->has_reached(value_) &&
+      !timeline_->failure(value_)) {
     return;
   }
   const Timepoint point = timepoint_of(*this);
@@ -55,8 +57,11 @@ void Task::wait(Timeout timeout) const {
 }
 
 bool Task::done() const {
-  if (has_succeeded(timeline_.get(), value_)) {
-    return true;
+  if (is_in_stream(timeline_.get())) {
+    if (!timeline_->has_reached(value_)) {
+      timeline_->poll(value_);
+    }
+    return timeline_->has_reached(value_) || timeline_->failure(value_);
   }
   const Timepoint point = timepoint_of(*this);
   return point.poll() || point.failure();

@@ -153,11 +153,11 @@ class Stream {
   [[nodiscard]] const u64* word() const { return word_; }
   [[nodiscard]] u64 completed() const { return abi::load<Order::acquire>(word_); }
 
-  SpinLock mutex;
+  alignas(64) SpinLock mutex;  ///< Apart from what waiters read.
 
  protected:
-  std::atomic<u64> tail_{0};         // Written under `mutex`.
-  std::atomic<u64> last_waiter_{0};  // Likewise: the last command that may wait.
+  alignas(64) std::atomic<u64> tail_{0};  // Written under `mutex`.
+  std::atomic<u64> last_waiter_{0};       // Likewise: the last command that may wait.
   u64 observed_ = 0;
   u64* word_ = nullptr;
 };

@@ -152,11 +152,13 @@ class CudaBackend final : public detail::Backend {
     }
     // Loading waits for running kernels, and one that waits may be waiting for this task. Nothing
     // is known of the application's own.
-    const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds{1};
-    await_adapted(loaded, [&] {
-      return context_->has_waiting_kernel() ||
-             (context_->linker.is_kept_out() && std::chrono::steady_clock::now() > limit);
-    });
+    if (kernel.stage() != Kernel::Stage::resident) {
+      const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds{1};
+      await_adapted(loaded, [&] {
+        return context_->has_waiting_kernel() ||
+               (context_->linker.is_kept_out() && std::chrono::steady_clock::now() > limit);
+      });
+    }
     if (kernel.stage() == Kernel::Stage::refused && kernel.refusal() != kLaunchesOnlyReason) {
       return kernel.refusal();
     }

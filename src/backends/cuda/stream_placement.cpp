@@ -14,6 +14,9 @@ constexpr u32 kSamplePeriod = 1024;
 constexpr u32 kSampleTasks = 4;
 
 Reason Stream::submit(const Call& call, const Manner& manner) {
+  if (is_running()) {
+    ring_->prefetch();  // First, since another thread may have the next line too.
+  }
   const bool was_awaited = was_awaited_.load(std::memory_order_relaxed);
   habit_.add(was_awaited);
   if (was_awaited) {
@@ -21,7 +24,6 @@ Reason Stream::submit(const Call& call, const Manner& manner) {
     unreported_ns_ = 0;
   }
   if (is_running()) {
-    ring_->prefetch();
     if (ring_->has_left()) [[unlikely]] {
       close_run(Ending::idle);
     } else if (is_recalled_.load(std::memory_order_relaxed)) [[unlikely]] {
