@@ -57,6 +57,7 @@ endfunction()
 
 ringlane_install(ringlane EXPORT ringlane WHEEL)
 ringlane_install(ringlane-hdf5 WHEEL)
+ringlane_install(ringlane-zmq WHEEL)
 ringlane_install(ringlane-interposer EXPORT interposer WHEEL)
 ringlane_install(ringlane-clocks WHEEL)
 ringlane_install(ringlane-hooks EXPORT hooks)

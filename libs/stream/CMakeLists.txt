@@ -1,13 +1,23 @@
 option(RINGLANE_ZMQ "Build the ZeroMQ source and sink if libzmq3-dev is found" ON)
 find_path(RINGLANE_ZMQ_INCLUDE zmq.h)
+find_library(RINGLANE_ZMQ_LIBRARY zmq)
 set(has_zeromq FALSE)
-if(RINGLANE_ZMQ AND RINGLANE_ZMQ_INCLUDE)
+if(RINGLANE_ZMQ AND RINGLANE_ZMQ_INCLUDE AND RINGLANE_ZMQ_LIBRARY)
   set(has_zeromq TRUE)
 endif()
 ringlane_report("ZeroMQ" has_zeromq libzmq3-dev)
 
-# Adds SOURCE to TARGET, and defines the macro RINGLANE_ZMQ, if ZeroMQ's header is there. The
-# library is loaded when it is first used.
+# libringlane-zmq.so, which libringlane.so loads from its own folder when a socket needs it.
+if(has_zeromq)
+  add_library(ringlane-zmq MODULE zeromq_plugin.cpp)
+  target_include_directories(ringlane-zmq PRIVATE ${PROJECT_SOURCE_DIR}/include ${source_roots})
+  target_include_directories(ringlane-zmq SYSTEM PRIVATE ${RINGLANE_ZMQ_INCLUDE})
+  target_link_libraries(ringlane-zmq PRIVATE ${RINGLANE_ZMQ_LIBRARY})
+  ringlane_warnings(ringlane-zmq)
+  add_dependencies(ringlane ringlane-zmq)
+endif()
+
+# Adds SOURCE to TARGET, and defines the macro RINGLANE_ZMQ, if ZeroMQ is there.
 function(ringlane_use_zeromq target source)
   if(has_zeromq)
     target_sources(${target} PRIVATE ${source})
@@ -25,7 +35,6 @@ ringlane_layer(ringlane_stream
   external_feed.cpp
   fetcher.cpp
   guarded_buffer.cpp
-  hdf5_plugin.cpp
   kernels.cpp
   layouts.cpp
   newest_page.cpp
@@ -34,6 +43,7 @@ ringlane_layer(ringlane_stream
   page_queues.cpp
   pipeline.cpp
   plan.cpp
+  plugins.cpp
   producer.cpp
   replies.cpp
   reply_targets.cpp

@@ -5,7 +5,7 @@
 
 #include "io/containers.hpp"
 #include "io/npy_header.hpp"
-#include "stream/hdf5_plugin.hpp"
+#include "stream/plugins.hpp"
 #include "stream/support.hpp"
 
 namespace ringlane::stream::detail {

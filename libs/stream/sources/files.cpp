@@ -7,7 +7,7 @@
 
 #include "io/containers.hpp"
 #include "io/npy.hpp"
-#include "stream/hdf5_plugin.hpp"
+#include "stream/plugins.hpp"
 #include "stream/sources/input.hpp"
 #include "stream/support.hpp"
 
