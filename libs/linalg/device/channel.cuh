@@ -30,7 +30,7 @@ class Channel {
     memcpy(halves, &payload, sizeof payload);
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      word(slot, i) = Counter{stamp_} << 32 | halves[i];
+      store_relaxed(word(slot, i), Counter{stamp_} << 32 | halves[i]);
     }
   }
 
@@ -39,7 +39,7 @@ class Channel {
     Words words;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      words.at[i] = word(slot, i);
+      words.at[i] = load_relaxed(word(slot, i));
     }
     return words;
   }
@@ -66,10 +66,8 @@ class Channel {
   __device__ Payload receive(int slot) const { return receive(slot, peek(slot)); }
 
  private:
-  /// Volatile is relaxed at system scope. That suffices, as each word carries its own stamp.
-  __device__ volatile Counter& word(int slot, int i) const {
-    return words_[(slot * kWords + i) * kWidth];
-  }
+  /// Relaxed accesses suffice, as each word carries its own stamp.
+  __device__ Counter* word(int slot, int i) const { return &words_[(slot * kWords + i) * kWidth]; }
 
   __device__ bool is_fresh(const Words& words) const {
     unsigned stale = 0;

@@ -16,6 +16,20 @@ using Counter = unsigned long long;
 
 __device__ inline int lane() { return threadIdx.x % 32; }
 
+// On a GPU, `volatile` is relaxed at system scope. On the CPU it would put every warp in lockstep,
+// which these kernels do not need, and which takes minutes to compile.
+#ifdef __RINGLANE_CPU__
+__device__ inline Counter load_relaxed(const Counter* counter) {
+  return __atomic_load_n(counter, __ATOMIC_RELAXED);
+}
+__device__ inline void store_relaxed(Counter* counter, Counter value) {
+  __atomic_store_n(counter, value, __ATOMIC_RELAXED);
+}
+#else
+__device__ inline Counter load_relaxed(const volatile Counter* counter) { return *counter; }
+__device__ inline void store_relaxed(volatile Counter* counter, Counter value) { *counter = value; }
+#endif
+
 /// Calls `ready` until it returns true. A wait takes milliseconds at most, so after about half a
 /// minute the counters must be damaged, and the kernel traps.
 template <class Ready>
@@ -176,14 +190,14 @@ template <int kPending>
 __device__ inline void await_copies() {}
 
 __device__ inline Counter load_acquire(const Counter* counter) {
-  const Counter value = *static_cast<const volatile Counter*>(counter);
+  const Counter value = load_relaxed(counter);
   __threadfence();
   return value;
 }
 
 __device__ inline void store_release(Counter* counter, Counter value) {
   __threadfence();
-  *static_cast<volatile Counter*>(counter) = value;
+  store_relaxed(counter, value);
 }
 
 template <class T>
