@@ -16,7 +16,7 @@ class Executable;
 /// A ring in device memory that running kernels submit to. A queue has one.
 class ChildRing : public Resource {
  public:
-  ChildRing(std::shared_ptr<DeviceState> device, u64 capacity);
+  ChildRing(std::shared_ptr<DeviceState> owner, u64 capacity);
   [[nodiscard]] abi::ChildRing* ring() const { return memory_.as<abi::ChildRing>(); }
 
  private:
