@@ -103,6 +103,6 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 # The CPU device compiles kernels at run time. The others are loaded when they are needed.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS g++)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libopenblas0, libzmq5")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libopenblas0)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ocl-icd-libopencl1, libamd-comgr2, libhsa-runtime-dev")
 include(CPack)
