@@ -17,9 +17,6 @@ void adapt_ptx(std::string_view input) {
     }
     check(accepts([&] { return module.adapt({entry.symbol}, "pre"); }) == entry.resident,
           "a kernel is adapted if and only if it is resident");
-    if (entry.takes_dependent_launch) {
-      static_cast<void>(module.with_dependent_launch({entry.symbol}));
-    }
   }
 }
 

@@ -152,11 +152,9 @@ TEST(PtxRounding, FusesNothingIfTheLaunchedCodeDoesNot) {
   const std::string body =
       "ld.f32 %f1, [%rd0];" + kProduct + kBranch + kSum + "st.f32 [%rd0], %f2;";
   const Module module = Module::parse(module_with(body).append(kUnfusedMark));
-  for (const std::string& text :
-       {module.adapt({"k"}, "pre").text, module.with_dependent_launch({"k"})}) {
-    EXPECT_TRUE(mentions(text, "mul.rn.f32"));
-    EXPECT_TRUE(mentions(text, "sub.rn.f32"));
-  }
+  const std::string text = module.adapt({"k"}, "pre").text;
+  EXPECT_TRUE(mentions(text, "mul.rn.f32"));
+  EXPECT_TRUE(mentions(text, "sub.rn.f32"));
 }
 
 std::string reason_for_target(std::string_view target, std::string_view body) {
@@ -183,20 +181,6 @@ TEST(PtxVerdict, RefusesToTestTheSpaceOfWhatItMoves) {
        {"cvta.const.u64 %rd1, c; call f;", "mov.u64 %rd1, n; cvta.param.u64 %rd1, %rd1; call f;"}) {
     EXPECT_TRUE(mentions(entry_with(body, before).reason, "address space"));
   }
-}
-
-TEST(PtxDependentLaunch, WaitsFirstAndHasNoReadOnlyLoads) {
-  std::string text = module_with("call f;", ".global .u32 g; .entry uses() { st.u32 [g], 1; }" +
-                                                function("f", "ld.global.nc.u32 %r2, [%rd0];"));
-  const Module module = Module::parse(text.replace(text.find("sm_90"), 5, "sm_75"));
-  const std::string copy = module.with_dependent_launch({"k"});
-  EXPECT_TRUE(mentions(copy, ".target sm_90\n"));
-  EXPECT_TRUE(mentions(copy, "{\n\tgriddepcontrol.launch_dependents;\n\tgriddepcontrol.wait;\n"));
-  EXPECT_TRUE(mentions(copy, "ld.global.u32 %r2"));
-  EXPECT_EQ(Module::parse(copy).entries().size(), 1U);
-  EXPECT_FALSE(module.entries().at(0).takes_dependent_launch);
-  EXPECT_TRUE(
-      refuses([&] { static_cast<void>(module.with_dependent_launch({"uses"})); }, "variables"));
 }
 
 }  // namespace

@@ -46,11 +46,7 @@ class PtxAssembly : public testing::Test {
   std::size_t assemble(const std::string& path) {
     const Module module = Module::parse(detail::compile_image_file(path, "sm_75", {}).ptx, path);
     std::vector<std::string> symbols;
-    std::vector<std::string> dependent;
     for (const Entry& entry : module.entries()) {
-      if (entry.takes_dependent_launch) {
-        dependent.push_back(entry.symbol);
-      }
       if (entry.may_wait) {
         waiting_.push_back(entry.symbol);
       }
@@ -66,8 +62,6 @@ class PtxAssembly : public testing::Test {
                              "-o", folder_ / "adapted.o"}))
           << path << " " << architecture;
     }
-    const std::string copies = folder_.write("copies.ptx", module.with_dependent_launch(dependent));
-    EXPECT_TRUE(run_ptxas({"-arch=sm_90", "-O0", copies, "-o", folder_ / "copies.o"})) << path;
     return symbols.size();
   }
 

@@ -1,7 +1,6 @@
 # Text in, text out: the adapter needs no CUDA.
 ringlane_layer(ringlane_ptx
   adapter.cpp
-  dependent_launch.cpp
   divergence.cpp
   flow.cpp
   instructions.cpp

@@ -8,7 +8,6 @@
 #include <unordered_set>
 #include <utility>
 
-#include "compile/ptx/dependent_launch.hpp"
 #include "compile/ptx/rewriter.hpp"
 #include "compile/ptx/survey.hpp"
 #include "compile/ptx/syntax.hpp"
@@ -126,7 +125,6 @@ Entry describe_kernel(const ModuleState& state, Index index) {
   entry.has_loop = summary.traits.has_loop;
   entry.instructions = saturate(summary.instructions);
   entry.resident = entry.reason.empty();
-  entry.takes_dependent_launch = entry.resident && !summary.traits.uses_variables;
   return entry;
 }
 
@@ -274,21 +272,6 @@ Adapted Module::adapt(const std::vector<std::string>& symbols, std::string_view 
     adaptation.add(find_resident(*state_, symbol).function);
   }
   return std::move(adaptation).finish();
-}
-
-std::string Module::with_dependent_launch(const std::vector<std::string>& symbols) const {
-  std::vector<Index> kernels;
-  for (const std::string& symbol : symbols) {
-    const ModuleState::Place place = find_resident(*state_, symbol);
-    if (!state_->entries[place.entry].takes_dependent_launch) {
-      throw Error(ErrorCode::invalid_argument,
-                  fmt::format("kernel '{}' uses its program's variables, so it cannot be copied "
-                              "for dependent launch; launch it as it is",
-                              symbol));
-    }
-    kernels.push_back(place.function);
-  }
-  return write_for_dependent_launch(state_->syntax, state_->summaries, kernels);
 }
 
 }  // namespace ringlane::ptx

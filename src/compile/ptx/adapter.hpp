@@ -57,8 +57,6 @@ struct Entry {
   std::uint32_t local_bytes = 0;              ///< Local arrays along its deepest chain of calls.
   bool resident = false;                      ///< Whether adapt() takes it.
   std::string reason;                         ///< If not, why, for users: "it calls printf".
-  /// Whether with_dependent_launch() takes it: it is resident, and uses none of variables().
-  bool takes_dependent_launch = false;
 
   // These hold for kernels that are not resident too, and err towards true.
 
@@ -125,12 +123,6 @@ class Module {
   /// same link has. Throws Error (invalid_argument) if an entry is missing or not resident.
   [[nodiscard]] Adapted adapt(const std::vector<std::string>& symbols,
                               std::string_view prefix) const;
-
-  /// A whole module for sm_90 or later with copies of these entries, under the same symbols. Each
-  /// lets its dependents launch at once, and then waits for the kernel before it to end. It gives
-  /// the same results as the original, with or without programmatic dependent launch. Throws Error
-  /// (invalid_argument) unless each entry `takes_dependent_launch`.
-  [[nodiscard]] std::string with_dependent_launch(const std::vector<std::string>& symbols) const;
 
  private:
   Module() = default;

@@ -71,9 +71,6 @@ void note_variable(const Syntax& syntax, Index index, Summary& summary) {
   if (variable.space == Space::shared) {
     summary.shared_variables.push_back(index);
   }
-  summary.traits.uses_variables |=
-      (variable.space == Space::global || variable.space == Space::constant) &&
-      !is_private_table(variable);
 }
 
 // What can be told from the function's own body.
@@ -194,7 +191,6 @@ void Traits::include(const Traits& callee) {
   has_async_copy |= callee.has_async_copy;
   may_exit |= callee.may_exit;
   has_volatile_access |= callee.has_volatile_access;
-  uses_variables |= callee.uses_variables;
   tests_address_space |= callee.tests_address_space;
   has_moved_pointer |= callee.has_moved_pointer;
   polls |= callee.polls;

@@ -31,7 +31,6 @@ struct Traits {
   bool may_exit = false;  ///< From within a call. In a kernel's own body, `exit` is just `ret`.
 
   bool has_volatile_access = false;
-  bool uses_variables = false;  ///< In global or constant memory, and not the compiler's own.
   bool tests_address_space = false;
   /// Whether it takes the generic address of a constant or a parameter, which adapting moves.
   bool has_moved_pointer = false;
