@@ -80,7 +80,7 @@ void reclaim(Resource* resource) {
 
 bool Reclaimer::add(std::unique_ptr<Resource> resource) {
   std::vector<Timepoint> uses = resource->uses();
-  const bool is_exposed = resource->exposed_ns_.load() != kNever;
+  const bool is_exposed = resource->is_exposed();
   if (uses.empty() && !is_exposed && !keeps_everything_.load()) {
     return false;
   }

@@ -46,6 +46,9 @@ class Resource {
       exposed_ns_.store(now_ns(), std::memory_order_relaxed);
     }
   }
+  [[nodiscard]] bool is_exposed() const {
+    return exposed_ns_.load(std::memory_order_relaxed) != kNever;
+  }
 
  private:
   friend class Reclaimer;

@@ -167,6 +167,34 @@ TEST_P(Defaults, TransfersFollowTheBuffersTasks) {
   }
 }
 
+TEST_P(Defaults, TransfersFollowKernelsThatHaveOnlyTheAddress) {
+  RINGLANE_REQUIRE(shared_addresses);
+  const Queue queue = ordered();
+  const Buffer busy = words(1);
+  const Buffer word = words(1);
+  const auto store_late = [&](u64 value) {
+    queue.submit(kernel("churn"), {}, busy, 100'000);
+    queue.submit(kernel("store"), {}, static_cast<u64*>(word.data()), value);
+  };
+  for (u64 value = 1; value <= 10; ++value) {
+    store_late(value);
+    ASSERT_EQ(read_word(word), value);
+    store_late(value);
+    word.fill(u64{0});
+    queue.wait(kPatience);
+    ASSERT_EQ(read_word(word), 0U);
+  }
+
+  // A task that is held for a signal has not got the address yet.
+  const Signal gate = device().make_signal();
+  queue.submit({.waits = {gate.at_least(1)}}, kernel("count"), {}, static_cast<u64*>(word.data()),
+               1);
+  word.fill(u64{6});
+  gate.add(1);
+  queue.wait(kPatience);
+  EXPECT_EQ(read_word(word), 7U);
+}
+
 TEST_P(Defaults, TransfersFollowAHostTaskThatDeclaresTheBuffer) {
   const Queue queue = ordered();
   const Buffer word = words(1, Memory::host);
