@@ -35,7 +35,7 @@ TEST(PtxWaiting, FindsEachWayToWait) {
            until_zero("atom.global.add.u32 %r2, [%rd0], 0;"),
            until_zero("atom.global.cas.b32 %r2, [%rd0], 0, 1;"),
            until_zero("membar.gl; ld.global.u32 %r2, [%rd0];"),
-           until_zero("mov.u32 %r3, %clock; shr.u32 %r2, %r3, 20;"),
+           until_zero("mov.u32 %r3, %clock; ld.global.u32 %r2, [%rd0]; min.u32 %r2, %r2, %r3;"),
            until_zero("call poll; ld.local.u32 %r2, [%rd1];"),
            until_zero("ld.relaxed.gpu.u32 %r3, [%rd0]; setp.eq.u32 %p1, %r3, 0;"
                       "bar.red.popc.u32 %r2, 0, %p1;"),
@@ -67,6 +67,7 @@ TEST(PtxWaiting, PassesLoopsThatWaitForNobody) {
            counted("atom.global.add.u32 %r2, [%rd0], 1; setp.gt.u32 %p0, %r2, 9; @%p0 bra FULL;"
                    "st.global.u32 [%rd0+4], %r2; FULL:"),
            counted("mov.u32 %r2, %clock; st.global.u32 [%rd0], %r2; membar.gl;"),
+           until_zero("mov.u32 %r3, %clock; shr.u32 %r2, %r3, 20;"),
            counted("call count;"),
            counted(kRetry),
            until_zero("ld.volatile.shared.u32 %r2, [flag];"),

@@ -61,7 +61,7 @@ struct Entry {
   // These hold for kernels that are not resident too, and err towards true.
 
   /// It may wait for another block, another kernel or the host: it has a loop whose end may depend
-  /// on a clock, or on an atomic, volatile, relaxed or acquiring access of global memory.
+  /// on an atomic, volatile, relaxed or acquiring access of global memory.
   bool may_wait = false;
   /// It has a block barrier. If not, no adapted version uses `barrier` or `barrier_threads`.
   bool uses_barrier = false;

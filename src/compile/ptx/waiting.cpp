@@ -194,10 +194,14 @@ class PollTaint {
     const Statement& statement = function_.body[node];
     // A loop that sleeps, or that polls and never ends, is always taken to wait.
     is_certain_ |= statement.text == "nanosleep" || !flow_.post_dominators.reaches_end(node);
-    if (is_fence(statement) || statement.has(".acquire") || statement.has(".acq_rel")) {
+    // A delay ends by itself, but a clock beside a plain load suggests a wait with a timeout.
+    const bool is_clock = reads_clock(statement);
+    if (is_clock || is_fence(statement) || statement.has(".acquire") || statement.has(".acq_rel")) {
       taint_readers(node, function_.register_count);  // Of global memory.
     }
-    taint(node);
+    if (!is_clock) {
+      taint(node);
+    }
   }
 
   void taint(Index node) {

@@ -8,8 +8,8 @@
 
 namespace ringlane::ptx {
 
-/// Whether repeating the statement is a way to wait: it reads a clock, or memory that others may
-/// write meanwhile, or it is a fence, after which any load may see their writes.
+/// Whether repeating the statement is a way to wait: it reads memory that others may write
+/// meanwhile, or it is a fence or reads a clock, beside which any load may be meant to see that.
 bool polls(const Statement& statement);
 
 /// Whether the number of a loop's iterations may depend on a statement in it that polls. Errs
