@@ -21,6 +21,7 @@ namespace ringlane::stream::detail {
 using ringlane::detail::Awaited;
 using ringlane::detail::Backoff;
 using ringlane::detail::now_ns;
+using ringlane::detail::prefetch_to_write;
 using ringlane::detail::SpinLock;
 
 /// Pages start on a line of the GPU's cache, so that no two share one.
@@ -31,15 +32,6 @@ inline constexpr const char* kIndexSuffix = ".index.jsonl";
 
 constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
-}
-
-/// Takes a cache line from whichever core or device has it, ahead of a write.
-inline void prefetch_to_write(const void* address) {
-#if defined(__x86_64__)
-  asm volatile("prefetchw (%0)" : : "r"(address));  // The built-in needs a flag for this.
-#else
-  __builtin_prefetch(address, 1);
-#endif
 }
 
 template <class... Args>

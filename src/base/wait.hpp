@@ -31,6 +31,15 @@ inline void relax() {
 #endif
 }
 
+/// Takes a cache line from whichever core or device has it, ahead of a write.
+inline void prefetch_to_write(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(address));  // The built-in needs a flag for this.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// Take a ticket, check for work, then sleep with the ticket: a ring in between is not lost.
 class Doorbell {
  public:

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/device/executor_abi.hpp"
 #include "backends/cuda/kernel.hpp"
+#include "base/wait.hpp"
 #include "executor/slot.hpp"
 #include "runtime/block_pool.hpp"
 
@@ -75,17 +76,17 @@ class ResidentRing {
     if (has_left()) [[unlikely]] {
       renew_from(first);
     }
+    if ((packet.flags & abi::kFollowed) != 0) {
+      prefetch_slot(position_);  // Early, if the caller goes round several queues.
+    }
   }
 
   /// Asks early for the cache lines of the next slot, and of one further on. The device takes each
   /// line that it polls, and getting one back takes as long as many submissions.
   void prefetch() const {
     constexpr u64 kAhead = 8;
-    for (const u64 position : {position_, position_ + kAhead}) {
-      const abi::Slot& slot = ring_->slots[position % executor::kRingSlots];
-      prefetch_line(&slot.sectors[0]);
-      prefetch_line(&slot.sectors[2]);
-    }
+    prefetch_slot(position_);
+    prefetch_slot(position_ + kAhead);
   }
 
   /// Where the executor will write the times of the slot that is `ahead` of the next.
@@ -97,12 +98,10 @@ class ResidentRing {
   /// Kept free, so that a run can always be renewed and then closed.
   static constexpr u32 kEndSlots = 2;
 
-  static void prefetch_line(const abi::Slot::Sector* line) {
-#if defined(__x86_64__)
-    asm volatile("prefetchw %0" : : "m"(*line));  // The built-in needs a flag for this.
-#else
-    __builtin_prefetch(line, 1);
-#endif
+  void prefetch_slot(u64 position) const {
+    const abi::Slot& slot = ring_->slots[position % executor::kRingSlots];
+    detail::prefetch_to_write(&slot.sectors[0]);
+    detail::prefetch_to_write(&slot.sectors[2]);
   }
 
   template <abi::Order kOrder = abi::Order::release>
