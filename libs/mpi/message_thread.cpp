@@ -14,8 +14,9 @@ namespace {
 
 using std::chrono::microseconds;
 
-// MPI moves bytes only while it is called. After any activity the message thread calls it without pause for
-// kEagerFor, then every kBusyPause while messages are due, else every kIdlePause for close notices.
+// MPI moves bytes only while it is called. After any activity the message thread calls it without
+// pause for kEagerFor, then every kBusyPause while messages are due, else every kIdlePause for
+// close notices.
 constexpr microseconds kEagerFor{500};
 constexpr microseconds kBusyPause{20};
 constexpr microseconds kIdlePause{10'000};
@@ -296,7 +297,8 @@ void MessageThread::receive_close_notices() {
     std::memcpy(&close_notice, bytes.data(), sizeof close_notice);
     accounts_[static_cast<std::size_t>(arrival->rank)].due = close_notice.sent;
     if (close_notice.fault >= 0) {
-      request_queue_->close({static_cast<ErrorCode>(close_notice.fault), bytes.substr(sizeof close_notice)}, true);
+      request_queue_->close(
+          {static_cast<ErrorCode>(close_notice.fault), bytes.substr(sizeof close_notice)}, true);
     }
     last_activity_ = Clock::now();
   }
@@ -304,7 +306,8 @@ void MessageThread::receive_close_notices() {
 
 void MessageThread::send_close_notices(const Error& cause, bool fault) {
   for (int rank = 0; const Account& account : accounts_) {
-    const CloseNotice close_notice{account.sent, fault ? static_cast<std::int64_t>(cause.code()) : -1};
+    const CloseNotice close_notice{account.sent,
+                                   fault ? static_cast<std::int64_t>(cause.code()) : -1};
     std::string bytes(reinterpret_cast<const char*>(&close_notice), sizeof close_notice);
     start(request_of(bytes + cause.what(), true, {rank++}), close_notices_.get());
   }

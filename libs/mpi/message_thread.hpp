@@ -65,10 +65,10 @@ class RequestQueue {
   bool has_changed_ = false;
 };
 
-/// When its request queue is closed, a message thread sends each rank a *close notice*: how many messages it sent
-/// there, and the fault, if any. It ends when it has every rank's close notice, and has taken that many
-/// messages from each, wanted or not. So no rank waits for a message that cannot come, every send
-/// ends, and nothing is left in MPI for a later communicator to find.
+/// When its request queue is closed, a message thread sends each rank a *close notice*: how many
+/// messages it sent there, and the fault, if any. It ends when it has every rank's close notice,
+/// and has taken that many messages from each, wanted or not. So no rank waits for a message that
+/// cannot come, every send ends, and nothing is left in MPI for a later communicator to find.
 class MessageThread {
  public:
   /// Collective. `prepare` runs on the thread, before any call to MPI.
@@ -77,7 +77,9 @@ class MessageThread {
   MessageThread& operator=(const MessageThread&) = delete;
   ~MessageThread();
 
-  [[nodiscard]] const std::shared_ptr<RequestQueue>& request_queue() const { return request_queue_; }
+  [[nodiscard]] const std::shared_ptr<RequestQueue>& request_queue() const {
+    return request_queue_;
+  }
   [[nodiscard]] int ranks() const { return messages_.size(); }
   [[nodiscard]] int rank() const { return messages_.rank(); }
   void fail(const Error& cause) const { request_queue_->fail(rank(), cause); }

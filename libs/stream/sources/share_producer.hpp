@@ -14,7 +14,8 @@ namespace ringlane::stream::detail {
 /// With several shares there is one thread. With one, only end() writes to it.
 class ShareProducer {
  public:
-  ShareProducer(Producer& producer, Share share) : producer_(producer), share_(share), own_(!shared()) {}
+  ShareProducer(Producer& producer, Share share)
+      : producer_(producer), share_(share), own_(!shared()) {}
 
   /// Takes its part of so many packets. Returns how many come before that.
   std::uint64_t divide(std::uint64_t packets) {
