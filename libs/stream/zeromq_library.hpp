@@ -8,6 +8,7 @@
 namespace ringlane::stream::detail {
 
 struct ZeromqLibrary {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name that is being declared.
 #define RINGLANE_FUNCTION(name) decltype(&::name) name = &::name
   RINGLANE_FUNCTION(zmq_bind);
   RINGLANE_FUNCTION(zmq_close);

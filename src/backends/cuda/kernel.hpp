@@ -97,7 +97,7 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   };
 
   /// Needs the context current.
-  explicit Kernel(Description description);
+  explicit Kernel(Description described);
 
   /// Learns the traits, and refuses the kernel if the adapter does. Returns its PTX if not.
   const ptx::Entry* read_source();

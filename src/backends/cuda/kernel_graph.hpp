@@ -20,7 +20,7 @@ class KernelGraph {
   void instantiate();
 
   /// For later launches, even while earlier ones run. Costs little if the node has this call.
-  void rewrite(u32 node, const Call& call);
+  void rewrite(u32 number, const Call& call);
   void launch(CUstream stream) const;
 
  private:

@@ -115,8 +115,8 @@ class Schedule::Layout {
     std::ranges::copy(step.needs, head.needs);
     executor::LaneStep::Item* item = head.items;
     for (const u32 node : step.nodes) {
-      for (u8 block = 0; block < blocks_[node]; ++block) {
-        *item++ = {static_cast<u8>(packets.size() - at), block};
+      for (u32 block = 0; block < blocks_[node]; ++block) {
+        *item++ = {static_cast<u8>(packets.size() - at), static_cast<u8>(block)};
       }
       add_node(node, 0, 0);
     }

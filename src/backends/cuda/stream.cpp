@@ -86,21 +86,21 @@ void Stream::retire() {
 
 // Commands.
 
-Reason Stream::launch(const detail::KernelCall& task) {
-  const Call call{kernel_of(task.kernel), Extents(task.launch), task.arguments};
-  if (!task.children.empty()) [[unlikely]] {
-    launch_with_children(call, task.children);
+Reason Stream::launch(const detail::KernelCall& call) {
+  const Call own{kernel_of(call.kernel), Extents(call.launch), call.arguments};
+  if (!call.children.empty()) [[unlikely]] {
+    launch_with_children(own, call.children);
     return Reason::may_wait;
   }
-  if (task.launch.cooperative) [[unlikely]] {
-    issue([&](CUstream stream, u64) { launch_now(call, stream, true); },
-          {.waiting_blocks = call.extents.blocks()});
+  if (call.launch.cooperative) [[unlikely]] {
+    issue([&](CUstream stream, u64) { launch_now(own, stream, true); },
+          {.waiting_blocks = own.extents.blocks()});
     return Reason::cooperative;
   }
-  return submit(call, {.path = task.launch.path,
-                       .ordered = task.ordered,
-                       .releases = task.launch.release != Fence::none,
-                       .indirection = task.indirection});
+  return submit(own, {.path = call.launch.path,
+                      .ordered = call.ordered,
+                      .releases = call.launch.release != Fence::none,
+                      .indirection = call.indirection});
 }
 
 void Stream::copy(void* to, const void* from, std::size_t size_bytes) {
