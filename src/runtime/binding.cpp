@@ -330,12 +330,8 @@ bool bind_plain(const KernelState& kernel, Arguments arguments, PlainArguments& 
   if (kernel.argument_bytes > kMaxArgumentBytes || kernel.loaded->validator != nullptr) {
     return false;
   }
-  // Padding is zero, so that equal arguments have equal bytes. A fixed size is cleared sooner.
   bound.size = kernel.argument_bytes;
-  std::memset(bound.storage.data(), 0, abi::kPayloadBytes);
-  if (bound.size > abi::kPayloadBytes) {
-    std::memset(bound.storage.data(), 0, bound.size);
-  }
+  std::memset(bound.storage.data(), 0, bound.size);  // So that equal arguments have equal padding.
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     const Binder binder(kernel, arguments, index, reinterpret_cast<u8*>(bound.storage.data()));
     if (Access::kind(arguments[index]) == Given::buffer) {

@@ -18,7 +18,8 @@ inline void check_launch(const KernelState& kernel, const Launch& launch) {
   const LoadedKernel& loaded = *kernel.loaded;
   const bool plain = grid.x >= 1 && grid.x <= kMaxBlocks && grid.y == 1 && grid.z == 1 &&
                      block.x >= 1 && block.x <= loaded.info.max_block && block.y == 1 &&
-                     block.z == 1 && launch.shared_bytes == 0 && launch.path != Path::resident &&
+                     block.z == 1 && launch.shared_bytes == 0 &&
+                     (launch.path != Path::resident || kernel.has_run_resident(launch)) &&
                      !launch.cooperative &&
                      (launch.offset[0] | launch.offset[1] | launch.offset[2]) == 0 &&
                      loaded.validator == nullptr && !loaded.info.required_block;

@@ -114,6 +114,9 @@ Timepoint QueueState::try_launch(const KernelState& kernel, const Launch& launch
   home.end_task(kernel.name);
   task.value = stream.tail();
   kernel.tasks(reason).add(1);
+  if (reason == Reason::forced_resident) {
+    kernel.note_resident(launch);
+  }
   kernel.program->add_use(home);
   for (const BufferState* buffer : arguments.buffers) {
     buffer->add_use(home);

@@ -58,10 +58,24 @@ class KernelState {
     return tasks_[static_cast<std::size_t>(reason)];
   }
 
+  /// A task has run resident, so a flat one that is as wide can too.
+  void note_resident(const Launch& launch) const {
+    if (!has_run_resident(launch)) {
+      resident_widths_.store(widths_of(launch), std::memory_order_relaxed);
+    }
+  }
+  [[nodiscard]] bool has_run_resident(const Launch& launch) const {
+    return resident_widths_.load(std::memory_order_relaxed) == widths_of(launch);
+  }
+
  private:
+  static u64 widths_of(const Launch& launch) {
+    return static_cast<u64>(launch.grid.x) << 32U | static_cast<u64>(launch.block.x);
+  }
   [[nodiscard]] const KernelState& implementation_for(const DeviceState& device) const;
 
   mutable std::array<Tally, kReasons> tasks_{};
+  mutable std::atomic<u64> resident_widths_{0};
 };
 
 class ProgramState : public Resource, public std::enable_shared_from_this<ProgramState> {
