@@ -15,11 +15,11 @@ class Chain {
  public:
   /// How far the page in a slot has come.
   struct Progress {
-    Task last;                        // It ends after all the page's other tasks.
-    const Queue* queue = nullptr;     // That they all take.
-    std::uint32_t settled_bytes = 0;  // What can be done with these has been submitted.
+    Task last;                     // It ends after all the page's other tasks.
+    const Queue* queue = nullptr;  // That they all take.
     std::int64_t settled_ns = 0;
-    std::uint64_t revision = 0;  // Of the constants that it was given.
+    std::uint64_t revision = 0;       // Of the constants that it was given.
+    std::uint32_t settled_bytes = 0;  // What can be done with these has been submitted.
   };
 
   /// `plan` and `memory` must outlive it. Throws Error if a stage's constants or launch, or the

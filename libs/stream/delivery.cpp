@@ -10,7 +10,7 @@ namespace {
 
 /// Asking after a task takes cache lines from the producer, so a long backlog is asked after less.
 void pause_for(Backoff& backoff, std::size_t pending_pages) {
-  constexpr std::size_t kFewPages = 16;
+  constexpr std::size_t kFewPages = 4;
   constexpr std::size_t kMaxTicks = 8;
   backoff.pause();
   for (std::size_t ticks = std::min(pending_pages / kFewPages, kMaxTicks); ticks != 0;) {

@@ -75,11 +75,12 @@ class PipelineState {
 
   /// What the host keeps of the page in a slot. A page of our own ring has the slot of its index.
   struct alignas(64) PageState {
-    Chain::Progress progress;
-    u64 packets = 1;
+    [[no_unique_address]] Chain::Progress progress;  // The flags go in its padding.
     bool incomplete = false;
     bool claimed = false;
+    u64 packets = 1;
   };
+  static_assert(sizeof(PageState) == 64, "Two threads pass it to and fro, and prefetch one line.");
 
   // pipeline.cpp
 
