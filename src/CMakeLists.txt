@@ -10,7 +10,8 @@ ringlane_layer(ringlane_core
   graph/lanes.cpp graph/levels.cpp graph/partition.cpp graph/recorder.cpp
   runtime/adoptions.cpp runtime/binding.cpp runtime/block_pool.cpp runtime/clock.cpp
   runtime/closing.cpp runtime/dependencies.cpp runtime/device_state.cpp runtime/diagnosis.cpp
-  runtime/failure.cpp runtime/foreign_streams.cpp runtime/host_pool.cpp runtime/launch_check.cpp
+  runtime/exposed_buffers.cpp runtime/failure.cpp runtime/foreign_streams.cpp
+  runtime/host_pool.cpp runtime/launch_check.cpp
   runtime/messages.cpp runtime/operation.cpp runtime/progress.cpp runtime/queue_state.cpp
   runtime/reclaimer.cpp runtime/signal_state.cpp runtime/stream_timeline.cpp runtime/submitter.cpp
   runtime/timeline.cpp runtime/trace.cpp runtime/transfer.cpp runtime/work.cpp)

@@ -6,6 +6,15 @@
 #include "runtime/transfer.hpp"
 
 namespace ringlane {
+namespace {
+
+void expose(const detail::BufferState& buffer) {
+  if (buffer.expose()) {
+    buffer.device().exposed_buffers.add(buffer);
+  }
+}
+
+}  // namespace
 
 Memory Buffer::memory() const noexcept { return state_ ? state_->memory : Memory::device; }
 
@@ -13,7 +22,7 @@ void* Buffer::data() const noexcept {
   if (!state_) {
     return nullptr;
   }
-  state_->expose();
+  expose(*state_);
   return state_->address + offset_bytes_;
 }
 
@@ -29,7 +38,7 @@ void* Buffer::host_data(std::size_t alignment) const {
     detail::refuse_buffer(fmt::format(
         "it is not aligned to {} bytes; start the view at a multiple of that", alignment));
   }
-  state_->expose();
+  expose(*state_);
   return address;
 }
 

@@ -119,6 +119,7 @@ Buffer Device::allocate(std::size_t size_bytes, Memory memory) const {
     device.reclaimer.sweep();
     buffer->block = pool.allocate(padded);
   }
+  buffer->size_bytes = size_bytes;
   buffer->address = buffer->block.as<std::byte>();
   buffer->host_address = memory == Memory::host || on_host ? buffer->address : nullptr;
   buffer->memory = memory;
@@ -139,6 +140,7 @@ Buffer Device::wrap(void* pointer, std::size_t size_bytes, std::shared_ptr<void>
   device.reclaimer.sweep();  // So that an earlier pinning of the same address is gone.
   detail::Backend::Mapping mapping = device.backend->map(pointer, size_bytes);
   auto buffer = detail::make_resource<detail::BufferState>(owner_->state);
+  buffer->size_bytes = size_bytes;
   buffer->address = static_cast<std::byte*>(mapping.address);
   buffer->host_address =
       mapping.memory == Memory::host ? static_cast<std::byte*>(pointer) : nullptr;

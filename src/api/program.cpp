@@ -183,6 +183,7 @@ Buffer Program::variable(std::string_view name) const {
   }
   detail::DeviceState& device = program.device();
   auto buffer = detail::make_resource<detail::BufferState>(device.shared_from_this());
+  buffer->size_bytes = memory.size();
   buffer->address = memory.data();
   buffer->host_address = device.info.capabilities.host_memory ? memory.data() : nullptr;
   buffer->keeper = program.shared_from_this();

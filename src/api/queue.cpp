@@ -54,11 +54,22 @@ Task send(QueueState& queue, const TaskOptions& options, Describe describe) {
   });
 }
 
+/// Whether a bare address among its kernels' arguments may stand for a buffer.
+bool looks_for_addresses(const QueueState& queue) {
+  return !queue.device->exposed_buffers.is_empty() && !queue.options.non_blocking;
+}
+
 Task send_kernel(QueueState& queue, const TaskOptions& options, const Kernel& kernel,
                  const Launch& launch, Arguments arguments) {
   return send(queue, options, [&](Submission& submission) {
     detail::set_kernel_work(submission.work, *queue.device, kernel, launch, arguments,
                             submission.accesses);
+    if (looks_for_addresses(queue)) {
+      detail::BoundArguments& bound = submission.work.as<detail::KernelWork>()->arguments;
+      const auto found =
+          queue.device->exposed_buffers.find({bound.bytes.data(), bound.bytes.size()});
+      bound.resources.insert(bound.resources.end(), found.begin(), found.end());
+    }
   });
 }
 
@@ -117,7 +128,17 @@ Task Queue::submit(const Kernel& kernel, const Launch& launch, Arguments argumen
   detail::check_launch(state, launch);
   if (detail::PlainArguments plain;
       queue.recorder == nullptr && detail::bind_plain(state, arguments, plain)) {
-    const auto launch_directly = [&] { return queue.try_launch(state, launch, plain); };
+    const auto launch_directly = [&] {
+      if (!looks_for_addresses(queue)) {
+        return queue.try_launch(state, launch, plain);
+      }
+      const auto found = queue.device->exposed_buffers.find(
+          plain.bytes(), {plain.buffers.data(), plain.buffers.size()});
+      for (const auto& buffer : found) {
+        plain.buffers.push_back(buffer.get());
+      }
+      return queue.try_launch(state, launch, plain);
+    };
     if (Timepoint task = detail::with_memory(launch_directly); task.timeline) {
       return Access::task(std::move(task));
     }

@@ -6,6 +6,7 @@
 #include "base/fork.hpp"
 #include "runtime/adoptions.hpp"
 #include "runtime/clock.hpp"
+#include "runtime/exposed_buffers.hpp"
 #include "runtime/host_pool.hpp"
 #include "runtime/messages.hpp"
 #include "runtime/progress.hpp"
@@ -71,6 +72,7 @@ struct DeviceState : std::enable_shared_from_this<DeviceState> {
   const std::unique_ptr<Backend> backend;
   const DeviceInfo info;
   const DeviceOptions options;
+  ExposedBuffers exposed_buffers;
   BlockPool host_pool;
   BlockPool device_pool;
   DeviceClock clock;

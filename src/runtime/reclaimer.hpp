@@ -40,11 +40,10 @@ class Resource {
   /// The end of a stream that has used it and is idle, if there is one.
   [[nodiscard]] Timepoint idle_stream_tail() const;
 
-  /// Its address has been given out, so any task from now on may use it.
-  void expose() const {
-    if (exposed_ns_.load(std::memory_order_relaxed) == kNever) {
-      exposed_ns_.store(now_ns(), std::memory_order_relaxed);
-    }
+  /// Its address has been given out, so any task from now on may use it. Returns true only once.
+  bool expose() const {
+    std::int64_t never = kNever;
+    return !is_exposed() && exposed_ns_.compare_exchange_strong(never, now_ns());
   }
   [[nodiscard]] bool is_exposed() const {
     return exposed_ns_.load(std::memory_order_relaxed) != kNever;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,7 +17,13 @@ namespace ringlane::detail {
 class BufferState : public Resource, public std::enable_shared_from_this<BufferState> {
  public:
   using Resource::Resource;
+  ~BufferState() override;
 
+  [[nodiscard]] bool holds(const std::byte* place) const {
+    return std::bit_cast<u64>(place) - std::bit_cast<u64>(address) < size_bytes;
+  }
+
+  std::size_t size_bytes = 0;
   std::byte* address = nullptr;       ///< As kernels see it.
   std::byte* host_address = nullptr;  ///< Null unless the host can touch it.
   Memory memory = Memory::device;

@@ -50,37 +50,11 @@ void await_use(const Timepoint& use) {
   }
 }
 
-/// What a blocking copy comes after. Any kernel may have the address of an exposed buffer, so that
-/// follows the queues as cudaMemcpy follows streams, unless a kernel may be waiting for the copy.
-std::vector<Timepoint> users_of(const BufferState& buffer) {
-  std::vector<Timepoint> users = buffer.uses();
-  if (!buffer.is_exposed()) {
-    return users;
-  }
-  std::vector<Timepoint> tails;
-  for (const std::shared_ptr<QueueState>& queue : buffer.device().queues()) {
-    for (const std::shared_ptr<StreamTimeline>& stream : queue->streams()) {
-      Timepoint tail = stream->tail();
-      if (stream->stream().may_be_waiting() && !tail.poll()) {
-        return users;
-      }
-      if (!queue->options.non_blocking && !tail.is_over()) {
-        tails.push_back(std::move(tail));
-      }
-    }
-  }
-  for (Timepoint& tail : tails) {
-    std::erase_if(users, [&](const Timepoint& use) { return use.timeline == tail.timeline; });
-    users.push_back(std::move(tail));
-  }
-  return users;
-}
-
 /// Copies between the host and the device's own memory, after the buffer's tasks.
 void copy_after_uses(const BufferState& buffer, const HostCopy& copy) {
   buffer.device().check_process();
   // As the next command of the stream that used the buffer last, the copy saves a round trip.
-  const std::vector<Timepoint> uses = users_of(buffer);
+  const std::vector<Timepoint> uses = buffer.uses();
   const Timepoint last = uses.empty() ? buffer.idle_stream_tail() : uses.front();
   if (uses.size() <= 1 && last.timeline && last.unsettled() == nullptr) {
     const Timepoint& place = last.resolved();
@@ -167,7 +141,7 @@ void read_now(void* to, const Region& from) {
 void await_uses(const BufferState& buffer) {
   buffer.device().check_process();
   const ThreadRole role = thread_role();
-  for (const Timepoint& use : users_of(buffer)) {
+  for (const Timepoint& use : buffer.uses()) {
     if (role == ThreadRole::user || (role == ThreadRole::runtime && use.unsettled() == nullptr)) {
       await_use(use);
     }

@@ -185,14 +185,15 @@ TEST_P(Defaults, TransfersFollowKernelsThatHaveOnlyTheAddress) {
     ASSERT_EQ(read_word(word), 0U);
   }
 
-  // A task that is held for a signal has not got the address yet.
+  // A task with options counts too, and one that has another buffer's address does not.
   const Signal gate = device().make_signal();
-  queue.submit({.waits = {gate.at_least(1)}}, kernel("count"), {}, static_cast<u64*>(word.data()),
+  queue.host([] { std::this_thread::sleep_for(2ms); });
+  queue.submit({.label = "late"}, kernel("store"), {}, static_cast<u64*>(word.data()), 7);
+  queue.submit({.waits = {gate.at_least(1)}}, kernel("store"), {}, static_cast<u64*>(busy.data()),
                1);
-  word.fill(u64{6});
-  gate.add(1);
-  queue.wait(kPatience);
   EXPECT_EQ(read_word(word), 7U);
+  gate.add(1);
+  EXPECT_EQ(read_word(busy), 1U);
 }
 
 TEST_P(Defaults, TransfersFollowAHostTaskThatDeclaresTheBuffer) {
