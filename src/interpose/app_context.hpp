@@ -27,6 +27,10 @@ class AppContext {
   /// Throws Error if the driver has refused a launch that we had accepted.
   void throw_if_work_was_lost() const;
 
+  [[nodiscard]] bool has(CUdevice_attribute ability) const {
+    return cuda::attribute(gpu.ordinal, ability) != 0;
+  }
+
   // Streams.
 
   void add_stream(CUstream stream, bool is_blocking);
@@ -60,6 +64,8 @@ class AppContext {
   const CUcontext handle;
   const cuda::Gpu gpu;
   const std::string device_id;
+  /// Whether kernels can write to ordinary host memory.
+  const bool shares_pageable_memory = has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);
   AppStream legacy{*this, CU_STREAM_LEGACY, true};
   Coverage coverage;  ///< Of all its streams.
   /// Where the last kernel went, if that is known.

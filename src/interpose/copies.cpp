@@ -81,7 +81,8 @@ bool try_copy_in_queue(AppStream& legacy, const detail::HostCopy& copy) {
     used = stream->is_blocking() && !stream->is_borrowed() && stream->tail() != 0 ? stream : used;
   }
   cuda::Stream* const chosen = busy != nullptr ? busy : used;
-  return chosen != nullptr && chosen->try_copy_now(copy, chosen->tail());
+  const bool may_read_early = copy.is_upload && busy != nullptr && context.shares_pageable_memory;
+  return chosen != nullptr && !may_read_early && chosen->try_copy_now(copy, chosen->tail());
 }
 
 CUresult download(AppStream& stream, const Copy& copy) {
@@ -98,13 +99,19 @@ CUresult download(AppStream& stream, const Copy& copy) {
   return result;
 }
 
-/// A synchronous upload waits for the kernels before it.
+/// A synchronous upload waits for the kernels before it, which may be writing its source.
 CUresult upload(AppStream& stream, const Copy& copy) {
-  const bool is_idle =
-      stream.engine()->completed() >= stream.last_kernel.load(std::memory_order_relaxed);
+  DeferredWait& deferred = Process::get().deferred_wait;
+  bool is_idle = stream.engine()->completed() >= stream.last_kernel.load(std::memory_order_relaxed);
+  if (!is_idle && !copy.is_async && stream.context.shares_pageable_memory &&
+      !deferred.is_enabled()) {
+    if (const CUresult result = await(stream); result != CUDA_SUCCESS) {
+      return result;
+    }
+    is_idle = true;
+  }
   const bool waits =
-      !copy.is_async &&
-      !(may_lag(stream) && (is_idle || Process::get().deferred_wait.try_begin(stream)));
+      !copy.is_async && !(may_lag(stream) && (is_idle || deferred.try_begin(stream)));
   stream.add_task([&](cuda::Stream& engine) {
     engine.upload(address_of(copy.to), address_of(copy.from), copy.size_bytes, waits);
   });

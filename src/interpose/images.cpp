@@ -31,10 +31,11 @@ std::string read_ptx(const detail::DriverImage& image, std::uint32_t architectur
 
 }  // namespace
 
-void Images::add(const void* owner, const void* image) {
+void Images::add(const void* owner, const void* image, CUcontext context) {
   constexpr std::size_t kMaxCopiedBytes = std::size_t{64} << 20U;
   constexpr std::string_view kCubinStart = "\177ELF";
   Image added;
+  added.context = context;
   try {
     const detail::DriverImage found = detail::find_driver_image(image);
     if (is_in_nvidias_library(image) || found.bytes.starts_with(kCubinStart)) {
@@ -63,8 +64,8 @@ void Images::add(const void* owner, const void* image) {
 void Images::remove(const void* owner) {
   std::unique_lock lock(mutex_);
   const auto node = images_.extract(owner);
-  std::erase_if(owners_,
-                [&](const auto& part) { return part.first == owner || part.second == owner; });
+  std::erase_if(
+      parts_, [&](const auto& part) { return part.first == owner || part.second.owner == owner; });
   lock.unlock();
   if (node) {
     for (const auto& [architecture, source] : node.mapped().sources) {
@@ -73,9 +74,24 @@ void Images::remove(const void* owner) {
   }
 }
 
-void Images::add_part(const void* part, const void* owner) {
+void Images::add_part(const void* part, const void* owner, CUcontext context) {
   const std::scoped_lock lock(mutex_);
-  owners_[part] = owner;
+  parts_[part] = {owner, context};
+}
+
+void Images::remove_context(CUcontext context) {
+  std::unique_lock lock(mutex_);
+  std::erase_if(parts_, [&](const auto& part) { return part.second.context == context; });
+  std::vector<const void*> modules;
+  for (const auto& [owner, image] : images_) {
+    if (image.context == context) {
+      modules.push_back(owner);
+    }
+  }
+  lock.unlock();
+  for (const void* module : modules) {
+    remove(module);
+  }
 }
 
 const void* Images::owner_of(CUfunction function) {
@@ -85,8 +101,8 @@ const void* Images::owner_of(CUfunction function) {
   if (images_.contains(module)) {
     return module;
   }
-  const auto found = owners_.contains(function) ? owners_.find(function) : owners_.find(module);
-  return found != owners_.end() ? found->second : module;
+  const auto found = parts_.contains(function) ? parts_.find(function) : parts_.find(module);
+  return found != parts_.end() ? found->second.owner : module;
 }
 
 std::shared_ptr<cuda::Source> Images::source_of(const void* owner, std::uint32_t architecture) {

@@ -9,6 +9,14 @@ namespace {
 
 // Contexts.
 
+/// The flag that makes copies and fills fully synchronous. The header names it from CUDA 12.1 on.
+constexpr u32 kSynchronousMemoryOperations = 0x80;
+
+CUcontext current_handle() {
+  const AppContext* const context = Process::get().current_context();
+  return context != nullptr ? context->handle : nullptr;
+}
+
 /// The back end loads its own kernels now, while none of the application's can be running.
 void adopt_context(CUcontext handle) {
   Process& process = Process::get();
@@ -16,6 +24,12 @@ void adopt_context(CUcontext handle) {
   if (AppContext* context = process.find_context(handle);
       context != nullptr && process.speeds_up()) {
     context->legacy.make_engine();
+    const cuda::ContextScope scope(handle);
+    if (u32 flags = 0; cuda::driver().cuCtxGetFlags(&flags) == CUDA_SUCCESS &&
+                       (flags & kSynchronousMemoryOperations) != 0) {
+      process.note_sharing();
+      process.deferred_wait.disable("CU_CTX_SYNC_MEMOPS");
+    }
   }
 }
 
@@ -164,7 +178,8 @@ CUresult end_capture(const Invocation& invocation) {
 CUresult load_image(const Invocation& invocation, void** made, const void* image) {
   const CUresult result = invocation.pass();
   if (result == CUDA_SUCCESS) {
-    Process::get().images.add(*made, image);
+    const bool is_library = invocation.call.name.starts_with("cuLibrary");
+    Process::get().images.add(*made, image, is_library ? nullptr : current_handle());
   }
   return result;
 }
@@ -198,7 +213,7 @@ CUresult load_library(const Invocation& invocation, void** made, const void* ima
 CUresult get_library_module(const Invocation& invocation, void** module, const void* library) {
   const CUresult result = invocation.pass();
   if (result == CUDA_SUCCESS) {
-    Process::get().images.add_part(*module, library);
+    Process::get().images.add_part(*module, library, current_handle());
   }
   return result;
 }
@@ -210,7 +225,7 @@ CUresult get_kernel_function(const Invocation& invocation, void** function, CUke
                                : nullptr;
   if (CUlibrary library = nullptr;
       get_library != nullptr && get_library(&library, kernel) == CUDA_SUCCESS) {
-    Process::get().images.add_part(*function, library);
+    Process::get().images.add_part(*function, library, current_handle());
   }
   return result;
 }
@@ -273,16 +288,38 @@ CUresult expose_to_host(const Invocation& invocation) {
   return result;
 }
 
+/// On some systems, the host must not touch managed memory while any kernel runs, as a run does.
+void note_managed_memory(const Invocation& invocation) {
+  Process& process = Process::get();
+  process.deferred_wait.disable(invocation.call.name);
+  if (const AppContext* context = process.current_context();
+      context != nullptr && !context->has(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)) {
+    process.step_aside("the program has managed memory, which this GPU cannot share while it runs");
+  }
+}
+
+CUresult get_managed_memory(const Invocation& invocation) {
+  const CUresult result = invocation.pass();
+  if (result == CUDA_SUCCESS) {
+    note_managed_memory(invocation);
+  }
+  return result;
+}
+
 /// A module's variable may be managed.
 CUresult get_variable(const Invocation& invocation, const CUdeviceptr* address) {
   const CUresult result = invocation.pass();
-  Process& process = Process::get();
-  if (result == CUDA_SUCCESS && address != nullptr && process.deferred_wait.is_enabled() &&
-      process.current_context() != nullptr &&
+  if (result == CUDA_SUCCESS && address != nullptr && Process::get().current_context() != nullptr &&
       cuda::locate(std::bit_cast<void*>(*address), 1).kind == cuda::Region::Kind::managed) {
-    process.deferred_wait.disable(invocation.call.name);
+    note_managed_memory(invocation);
   }
   return result;
+}
+
+/// A graph's kernels must not use texture or surface references.
+CUresult bind_reference(const Invocation& invocation) {
+  Process::get().step_aside("the program binds texture or surface references");
+  return invocation.pass();
 }
 
 /// After this one, another process, device or API can.
@@ -291,10 +328,11 @@ CUresult expose_to_others(const Invocation& invocation) {
   return expose_to_host(invocation);
 }
 
-CUresult set_context_flags(const Invocation& invocation, u32 flags) {
-  constexpr u32 kSynchronousMemoryOperations = 0x80;  // The header names it from CUDA 12.1 on.
-  return (flags & kSynchronousMemoryOperations) != 0 ? expose_to_others(invocation)
-                                                     : invocation.pass();
+template <std::size_t kFlagsArgument>
+CUresult set_context_flags(const Invocation& invocation) {
+  return (invocation.at<u32>(kFlagsArgument) & kSynchronousMemoryOperations) != 0
+             ? expose_to_others(invocation)
+             : invocation.pass();
 }
 
 constexpr std::array kLifetimeHooks{
@@ -321,16 +359,18 @@ constexpr std::array kLifetimeHooks{
     Hook{"cuMemAllocAsync", 11020, handle<allocate_in_stream>},
     Hook{"cuMemFree", 0, handle<free_memory>},
     Hook{"cuMemAllocHost", 0, expose_to_host},
-    Hook{"cuMemAllocManaged", 0, expose_to_host},
+    Hook{"cuMemAllocManaged", 0, get_managed_memory},
     Hook{"cuMemHostAlloc", 0, expose_to_host},
     Hook{"cuMemHostRegister", 0, expose_to_host},
     Hook{"cuMemPoolCreate", 0, expose_to_host},
     Hook{"cuMemCreate", 0, expose_to_host},
     Hook{"cuMemGetDefaultMemPool", 0, expose_to_host},  // These two give the host's pools too.
     Hook{"cuMemGetMemPool", 0, expose_to_host},
-    Hook{"cuLibraryGetManaged", 0, expose_to_host},
+    Hook{"cuLibraryGetManaged", 0, get_managed_memory},
     Hook{"cuLibraryGetGlobal", 12000, handle<get_variable>},
     Hook{"cuModuleGetGlobal_v2", 3020, handle<get_variable>},
+    Hook{"cuSurfRefSet", 0, bind_reference},
+    Hook{"cuTexRefSet", 0, bind_reference},
     Hook{"cuEGL", 0, expose_to_others},
     Hook{"cuGL", 0, expose_to_others},
     Hook{"cuGraphics", 0, expose_to_others},
@@ -342,8 +382,9 @@ constexpr std::array kLifetimeHooks{
     Hook{"cuMemImport", 0, expose_to_others},
     Hook{"cuMemPoolExport", 0, expose_to_others},
     Hook{"cuMemPoolImport", 0, expose_to_others},
-    // These two make copies and fills fully synchronous, for a network card that reads the memory.
-    Hook{"cuCtxSetFlags", 0, handle<set_context_flags>},
+    // These make copies and fills fully synchronous, for a network card that reads the memory.
+    Hook{"cuCtxSetFlags", 0, set_context_flags<0>},
+    Hook{"cuDevicePrimaryCtxSetFlags", 0, set_context_flags<1>},
     Hook{"cuPointerSetAttribute", 0, expose_to_others},
 };
 

@@ -13,6 +13,23 @@ namespace ringlane::interpose {
 
 using cuda::driver;
 
+namespace {
+
+/// Once the default stream has newer work, a blocking stream is not idle until that has ended. A
+/// task must be seen to end before then, since that work may be waiting for the task's waiter.
+void mark_blocking_queues(AppContext* context) {
+  if (cuda::Context* const engine = context != nullptr ? context->engine() : nullptr) {
+    const auto list = engine->lock_streams();
+    for (cuda::Stream* stream : engine->streams()) {
+      if (stream->is_blocking() && !stream->is_borrowed()) {
+        stream->record(stream->tail());
+      }
+    }
+  }
+}
+
+}  // namespace
+
 // Never destroyed: the application may call CUDA as it exits.
 Process& Process::get() {
   static auto* const instance = new Process;
@@ -88,7 +105,10 @@ CUresult Process::pass(const Invocation& invocation, AppStream* stream) {
     }
     bool had_work = false;
     for (const std::shared_ptr<cuda::Context>& context : cuda::Context::all()) {
-      had_work |= context->flush_streams();
+      // A full stream may be waiting for what this thread has yet to do.
+      had_work |= context->flush_streams([&](const cuda::Stream& each) {
+        return !(invocation.call.leaves_streams_alone && each.is_full());
+      });
     }
     return had_work;
   };
@@ -119,6 +139,10 @@ CUresult Process::pass(const Invocation& invocation, AppStream* stream) {
   const Busy busy;
   if (flush_related()) {
     ++invocation.call.interruptions;
+  }
+  if (has_blocking_queues() && (stream == nullptr || stream->is_legacy()) &&
+      !invocation.call.blocks && !invocation.call.leaves_streams_alone) {
+    mark_blocking_queues(current_context());
   }
   const CUresult result = invocation.forward();
   count();
@@ -172,6 +196,7 @@ void Process::remove_context(CUcontext handle) {
   auto node = contexts_.extract(handle);
   lock.unlock();
   if (node) {
+    images.remove_context(handle);
     node.mapped()->close();
   }
   cuda::Context::forget(handle);

@@ -40,6 +40,11 @@ constexpr auto kQueries = std::to_array<std::string_view>({"cuCtxGet",
                                                            "cuTensorMapEncode",
                                                            "cuThreadExchangeStreamCaptureMode"});
 
+/// These make things that no pending work can be using.
+constexpr auto kMakers = std::to_array<std::string_view>(
+    {"cuLibraryGet", "cuLibraryLoad", "cuLink", "cuMemAddressReserve", "cuMemAlloc", "cuMemCreate",
+     "cuMemGetInfo", "cuMemHostAlloc", "cuModuleGet", "cuModuleLoad", "cuStreamCreate"});
+
 struct Calls {
   std::mutex mutex;
   std::map<void*, void*> swapped;  // By the driver's function.
@@ -100,9 +105,8 @@ void* swap(std::string_view name, void* real, bool is_per_thread,
       }
     }
   }
-  if (handler == nullptr && std::ranges::any_of(kQueries, [&](std::string_view query) {
-        return name.starts_with(query);
-      })) {
+  const auto starts_name = [&](std::string_view start) { return name.starts_with(start); };
+  if (handler == nullptr && std::ranges::any_of(kQueries, starts_name)) {
     return real;
   }
 
@@ -123,6 +127,7 @@ void* swap(std::string_view name, void* real, bool is_per_thread,
     call.blocks =
         !holds(name, "Async") && (name.starts_with("cuMemcpy") || name.starts_with("cuMemFree"));
     call.may_launch = holds(name, "Launch");
+    call.leaves_streams_alone = !holds(name, "Async") && std::ranges::any_of(kMakers, starts_name);
     ringlane_stub_subjects[index] = &call;
     stub = &ringlane_stubs[index];
     calls().count.store(index + 1);

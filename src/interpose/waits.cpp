@@ -37,6 +37,9 @@ void note_wait(AppContext& context, AppStream* stream, std::int64_t elided_ns) {
     each.may_have_printed.store(false, std::memory_order_relaxed);
   };
   stream != nullptr ? note(*stream) : context.for_each_stream(note);
+  if (stream != nullptr && stream->is_blocking && elided_ns != 0) {
+    context.legacy.elided_ns.store(elided_ns, std::memory_order_relaxed);
+  }
 }
 
 /// Whether the wait is for one stream's tasks alone, and may be put off.
@@ -93,24 +96,30 @@ CUresult synchronize_current_context(const Invocation& invocation) {
 CUresult query_stream(const Invocation& invocation, CUstream handle) {
   Process& process = Process::get();
   AppStream* const stream = process.find_stream(invocation, handle);
-  if (stream == nullptr || !process.may_elide() || stream->is_behind_legacy()) {
+  if (stream == nullptr || !process.may_elide()) {
     return invocation.pass(stream);
   }
   process.deferred_wait.complete();
   if (stream->is_legacy()) {
     process.show_queues(nullptr);
   }
-  const bool have_tasks_ended = holds_for_engines(stream->context, stream, has_ended);
-  if (have_tasks_ended && stream->elided_ns.load() != 0 &&
-      has_only_tasks(stream->context, stream)) {
+  AppContext& context = stream->context;
+  const AppStream* const scope = stream->is_behind_legacy() ? &context.legacy : stream;
+  const std::int64_t elided_ns =
+      std::max(scope->elided_ns.load(), stream->is_blocking ? context.legacy.elided_ns.load() : 0);
+  const bool was_awaited = elided_ns != 0 && holds_for_engines(context, scope, has_ended);
+  if (was_awaited && has_only_tasks(context, scope)) {
     return CUDA_SUCCESS;
+  }
+  if (scope != stream && !was_awaited) {
+    return invocation.pass(stream);
   }
   if (stream->flush_related()) {
     ++invocation.call.interruptions;
   }
   // After a wait that we answered, the stream must count as idle, though its run is still leaving.
   constexpr std::int64_t kLeavingNs = 5'000'000;
-  const std::int64_t until_ns = have_tasks_ended ? stream->elided_ns.load() + kLeavingNs : 0;
+  const std::int64_t until_ns = was_awaited ? elided_ns + kLeavingNs : 0;
   CUresult result = invocation.forward();
   while (result == CUDA_ERROR_NOT_READY && detail::now_ns() < until_ns) {
     result = invocation.forward();
@@ -142,6 +151,11 @@ constexpr std::array kWaitHooks{
     Hook{"cuEventRecordWithFlags", 11010, pass_in_stream<1>},
     Hook{"cuStreamWaitEvent", 7000, pass_in_stream<0>},
     Hook{"cuGraphLaunch", 10000, pass_in_stream<1>},
+    Hook{"cuLaunchHostFunc", 10000, pass_in_stream<0>},
+    Hook{"cuStreamAddCallback", 7000, pass_in_stream<0>},
+    Hook{"cuStreamBatchMemOp", 0, pass_in_stream<0>},
+    Hook{"cuStreamWaitValue", 0, pass_in_stream<0>},
+    Hook{"cuStreamWriteValue", 0, pass_in_stream<0>},
 };
 
 }  // namespace

@@ -95,7 +95,7 @@ class Simulated(ExecTest):
     def test_an_unknown_call_flushes(self):
         self.case("UnknownCallFlushes", report=self.report)
         calls = [row["call"] for row in self.read_report()["interruptions"]]
-        self.assertIn("cuStreamWriteValue64", calls)
+        self.assertIn("cuMemsetD2D32", calls)
 
     def test_single_calls(self):
         for name in (
@@ -103,6 +103,9 @@ class Simulated(ExecTest):
             "NextIsRelativeToTheCaller",
             "BadLaunchFailsAtOnce",
             "UnloadedModuleEndsItsLaunches",
+            "DestroyedContextLeavesNoCode",
+            "FullStreamHoldsUpNoOtherThread",
+            "StreamsAreIdleAfterAWait",
             "WorksWithNoMemoryLeft",
             "FaultStays",
         ):

@@ -307,6 +307,16 @@ TEST_P(Order, CopiesWaitForTasksThatTheHostStillHolds) {
   }
 }
 
+TEST_P(Order, ATaskEndsThoughLaterWorkOfTheDefaultStreamWaits) {
+  const Signal gate = device.make_signal();
+  const Task early = queue.submit(increment, {.path = GetParam()}, values);
+  queue.host([] {}, {.waits = {gate.at_least(1)}});
+  EXPECT_EQ(cudaMemset(values + 1, 0, sizeof(int)), cudaSuccess);
+  early.wait(kPatience);
+  gate.add(1);
+  EXPECT_EQ(read().front(), 1);
+}
+
 TEST_P(Order, ANonBlockingQueueLetsACopyPass) {
   const Queue free = device.make_queue({.non_blocking = true});
   free.after_stream(nullptr);

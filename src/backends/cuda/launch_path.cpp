@@ -116,7 +116,9 @@ bool LaunchPath::has_room() {
   if (load_ - completed_load_ >= kMaxLoad) {
     poll_events();
   }
-  return load_ - completed_load_ < kMaxLoad || marks_.empty();
+  was_full_.store(load_ - completed_load_ >= kMaxLoad && !marks_.empty(),
+                  std::memory_order_relaxed);
+  return !was_full();
 }
 
 void LaunchPath::note_issued(u64 value) {

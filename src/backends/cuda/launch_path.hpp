@@ -61,6 +61,8 @@ class LaunchPath {
   [[nodiscard]] u64 pending() const { return appended() - issued_calls_.load(); }
   [[nodiscard]] u64 issued() const { return issued_.load(std::memory_order_acquire); }
   [[nodiscard]] bool has_events() const { return has_marks_.load(std::memory_order_acquire); }
+  /// As has_room() last found.
+  [[nodiscard]] bool was_full() const { return was_full_.load(std::memory_order_relaxed); }
   /// The stream is known to have reached `value`.
   void publish(u64 value);
 
@@ -107,6 +109,7 @@ class LaunchPath {
   u64 marked_load_ = 0;
   std::deque<Mark> marks_;
   std::atomic<bool> has_marks_{false};
+  std::atomic<bool> was_full_{false};
 
   BatchPlanner planner_;
   std::vector<u64> row_;

@@ -383,7 +383,7 @@ void Stream::issue_pending(bool even_if_it_blocks) {
   try {
     do {
       launches_.take_pending();
-    } while ((even_if_it_blocks || launches_.has_room()) && launches_.issue_next());
+    } while ((launches_.has_room() || even_if_it_blocks) && launches_.issue_next());
   } catch (const Error& error) {
     context_.set_fault(error.what());  // The launch was accepted, and later ones may depend on it.
     throw;

@@ -106,6 +106,8 @@ class Stream final : public detail::Stream {
   /// Whether CUDA has still to be given launches, or a run is open.
   [[nodiscard]] bool holds_work() const { return run_workers_.load() != 0 || pending() != 0; }
   [[nodiscard]] u64 pending() const { return launches_.pending(); }
+  /// Whether the driver may have no room for them.
+  [[nodiscard]] bool is_full() const { return pending() != 0 && launches_.was_full(); }
   [[nodiscard]] bool is_blocking() const { return options_.is_blocking; }
   [[nodiscard]] bool is_borrowed() const { return is_borrowed_; }
 

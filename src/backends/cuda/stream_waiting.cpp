@@ -75,8 +75,12 @@ bool Stream::poll(u64 value) {
 void Stream::poll_idle(u64 value) {
   // The lock keeps the stream from retiring, and from being given more.
   const std::unique_lock lock(launches_.mutex, std::try_to_lock);
-  if (!lock || completed() >= value || driver().cuStreamQuery(handle_) != CUDA_SUCCESS) {
+  if (!lock || completed() >= value) {
     return;
+  }
+  if (driver().cuStreamQuery(handle_) != CUDA_SUCCESS) {
+    // A blocking stream is not idle either while the default stream has newer work.
+    return options_.is_blocking ? launches_.poll_events() : void();
   }
   if (output_.exchange(Output::none, std::memory_order_relaxed) != Output::none) {
     driver().cuStreamSynchronize(handle_);  // The driver prints here what kernels gave to printf.

@@ -1,8 +1,13 @@
 // Single calls, made while launches are pending or a run is open.
 #include <dlfcn.h>
 
+#include <atomic>
+#include <bit>
 #include <cstdlib>
+#include <cstring>
+#include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "program.hpp"
@@ -22,7 +27,7 @@ TEST_F(Program, UnknownCallFlushes) {
   for (int launches = 1; launches < kBurst; launches += 13) {
     count(launches);
     counted = launches;
-    OK(cuStreamWriteValue64(nullptr, counter, counted, 0));
+    OK(cuMemsetD2D32(counter, sizeof(Word), counted, 1, 1));
     count(launches % 3);
     EXPECT_EQ(read(counter), counted);
   }
@@ -65,6 +70,80 @@ TEST_F(Program, UnloadedModuleEndsItsLaunches) {
     load();
   }
   EXPECT_EQ(read(counter), counted);
+}
+
+// Handles are reused, so the kernel must not be taken for one of a context that has gone.
+TEST_F(Program, DestroyedContextLeavesNoCode) {
+  std::string doubling = kPtx;
+  doubling.replace(doubling.find("%sum, 1;"), std::strlen("%sum, 1;"), "%sum, 2;");
+  // An option keeps a module's own PTX from being noted.
+  CUjit_option option = CU_JIT_OPTIMIZATION_LEVEL;
+  void* level = std::bit_cast<void*>(std::uintptr_t{4});
+  const auto start_again = [&](const char* ptx, unsigned options) {
+    OK(cuCtxDestroy(context));
+    OK(cuCtxCreate(&context, nullptr, 0, 0));
+    OK(cuModuleLoadDataEx(&module, ptx, options, &option, &level));
+  };
+  std::set<CUmodule> gone;
+  for (int round = 0; round < 100 && !gone.contains(module); ++round) {
+    start_again(doubling.c_str(), 0);
+    gone.insert(module);
+    start_again(kPtx, 1);
+  }
+  if (!gone.contains(module)) {
+    GTEST_SKIP() << "the driver has reused no handle";
+  }
+  CUfunction function = nullptr;
+  OK(cuModuleGetFunction(&function, module, "sum"));
+  const CUdeviceptr words = zeros(2);
+  Sum sum{words, words};
+  sum.inputs.fill(words + sizeof(Word));
+  void* argument = &sum;
+  for (int round = 0; round < 20'000 && !HasFailure(); ++round) {
+    OK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, &argument, nullptr));
+    EXPECT_EQ(read(words), 1);
+  }
+}
+
+TEST_F(Program, FullStreamHoldsUpNoOtherThread) {
+  std::array<CUstream, 2> streams{};
+  for (CUstream& stream : streams) {
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  }
+  count(1, streams[0]);
+  const CUdeviceptr gate = zeros(1);
+  OK(cuStreamWaitValue64(streams[0], gate, 1, 0));
+  std::atomic<int> launched{0};
+  const std::jthread opener([&] {
+    OK(cuCtxSetCurrent(context));
+    for (int seen = -1; seen != launched.load();) {
+      seen = launched.load();
+      std::this_thread::sleep_for(std::chrono::milliseconds{200});
+    }
+    CUstream another = nullptr;
+    OK(cuStreamCreate(&another, CU_STREAM_NON_BLOCKING));
+    OK(cuStreamWriteValue64(streams[1], gate, 1, 0));
+  });
+  for (; launched < 100'000; ++launched) {
+    count(1, streams[0]);
+  }
+  OK(cuCtxSynchronize());
+  EXPECT_EQ(read(counter), counted);
+}
+
+TEST_F(Program, StreamsAreIdleAfterAWait) {
+  CUstream stream = nullptr;
+  OK(cuStreamCreate(&stream, 0));
+  count_until_resident();
+  for (int round = 0; round < kBurst; ++round) {
+    CUstream busy = round % 2 == 0 ? nullptr : stream;
+    for (int wait = 0; wait < 20; ++wait) {
+      count(1, busy);
+      OK(round % 3 == 0 ? cuCtxSynchronize()
+                        : cuStreamSynchronize(round % 3 == 1 ? busy : nullptr));
+    }
+    OK(cuStreamQuery(busy == nullptr ? stream : nullptr));
+  }
 }
 
 TEST_F(Program, WorksWithNoMemoryLeft) {

@@ -151,7 +151,8 @@ class World {
     } else if (kind == 2) {
       OK(is_async ? cuMemsetD32Async(to, value, 2, handle) : cuMemsetD32(to, value, 2));
     } else {
-      OK(cuStreamWriteValue64(handle, to, value, 0));
+      OK(is_async ? cuStreamWriteValue64(handle, to, value, 0)
+                  : cuMemsetD2D32(to, sizeof value, value, 2, 1));
     }
   }
 

@@ -214,6 +214,8 @@ DRIVER_CALL(cuCtxGetStreamPriorityRange, int* least, int* greatest) {
   offer(greatest, kTopPriority);
 }
 
+DRIVER_CALL(cuCtxGetFlags, unsigned* flags) { give(flags, 0U); }
+
 DRIVER_CALL(cuCtxGetLimit, size_t* value, CUlimit limit) {
   require(current().limits.contains(limit), CUDA_ERROR_UNSUPPORTED_LIMIT);
   give(value, current().limits[limit]);

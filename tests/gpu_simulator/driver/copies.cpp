@@ -110,4 +110,11 @@ FILL_CALLS(cuMemsetD8, u8)
 FILL_CALLS(cuMemsetD16, u16)
 FILL_CALLS(cuMemsetD32, u32)
 
+SYNCHRONOUS_CALL(cuMemsetD2D32, CUdeviceptr to, size_t pitch, u32 value, size_t width,
+                 size_t rows) {
+  for (size_t row = 0; row < rows; ++row) {
+    fill(to + row * pitch, value, width);
+  }
+}
+
 }  // namespace simulator
