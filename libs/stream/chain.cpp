@@ -191,25 +191,35 @@ void Chain::submit_piece(std::size_t index, const PageInput& page, std::size_t f
                                          calls_[index].arguments_for(page, first_block));
 }
 
+TaskOptions Chain::options_for(const Step& step, std::size_t slot, const Task* earlier) const {
+  TaskOptions options;
+  if (earlier != nullptr) {
+    options.after = {*earlier};
+  }
+  if (step.may_be_skipped) {
+    options.only_if = {
+        .word = memory_.records().view(slot, sizeof(abi::u64), offsetof(abi::PageRecord, rejected)),
+        .comparison = Comparison::equal,
+        .value = 0};
+  }
+  return options;
+}
+
 void Chain::submit_step(std::size_t index, const PageInput& page, Progress& progress) {
   const Step& step = plan_.steps[index];
   const Stage& stage = step.stage;
   if (needs_clearing(step, memory_.output(index))) {
     clear(memory_.output(index), page.slot, progress);
   }
-  TaskOptions options;
   Turn* const turn = stage.independent || turns_.empty() ? nullptr : &turns_[index];
-  if (turn != nullptr && turn->queue != progress.queue) {
-    options.after = {turn->task};
-  }
-  if (step.may_be_skipped) {
-    options.only_if = {.word = memory_.records().view(page.slot, sizeof(abi::u64),
-                                                      offsetof(abi::PageRecord, rejected)),
-                       .comparison = Comparison::equal,
-                       .value = 0};
-  }
-  progress.last = progress.queue->submit(options, stage.kernel, stage.launch,
-                                         calls_[index].arguments_for(page));
+  const Task* const earlier =
+      turn != nullptr && turn->queue != progress.queue ? &turn->task : nullptr;
+  const Arguments arguments = calls_[index].arguments_for(page);
+  // Even empty options would be a tenth of a small page's cost.
+  progress.last = earlier == nullptr && !step.may_be_skipped
+                      ? progress.queue->submit(stage.kernel, stage.launch, arguments)
+                      : progress.queue->submit(options_for(step, page.slot, earlier), stage.kernel,
+                                               stage.launch, arguments);
   if (!shares_addresses_ && step.port) {
     finish_on_host(index, page.slot, progress);
   }

@@ -59,6 +59,8 @@ class Chain {
   void fetch(PageInput& page, std::size_t end_bytes, Progress& progress) const;
   void submit_piece(std::size_t index, const PageInput& page, std::size_t first_block,
                     std::size_t end_block, Progress& progress);
+  [[nodiscard]] TaskOptions options_for(const Step& step, std::size_t slot,
+                                        const Task* earlier) const;
   void submit_step(std::size_t index, const PageInput& page, Progress& progress);
   void finish_on_host(std::size_t index, std::size_t slot, Progress& progress) const;
 
