@@ -39,7 +39,7 @@ endfunction()
 set(names compile/demangle.cpp compile/element.cpp compile/signature.cpp compile/source.cpp)
 list(TRANSFORM names PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE clashing)
 set_source_files_properties(${clashing} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set(arrays ${names} io/dtype.cpp io/file.cpp io/npy*.cpp)
+set(arrays ${names} base/output_file.cpp io/dtype.cpp io/file.cpp io/npy*.cpp)
 
 add_fuzzer(arguments ${arrays} cli/kernel_arguments.cpp cli/parse.cpp cli/value.cpp
   stream/sources/field.cpp)
@@ -53,10 +53,10 @@ add_fuzzer(image ${names} compile/cuda_binary.cpp compile/hash.cpp compile/image
   compile/cubin.cpp compile/fatbin.cpp compile/kernels.cpp compile/ptx/*.cpp
   compile/amd/assembler.cpp compile/amd/code_object.cpp compile/amd/elf.cpp compile/amd/metadata.cpp
   compile/amd/recognise.cpp compile/amd/target.cpp)
-add_fuzzer(matrix_market ${arrays} io/lines.cpp io/matrix_market.cpp)
+add_fuzzer(matrix_market ${arrays} io/containers.cpp io/lines.cpp io/matrix_market.cpp)
 add_fuzzer(npy ${arrays})
 add_fuzzer(packets io/datagrams.cpp io/endpoint.cpp)
 add_fuzzer(ptx ${names} compile/kernels.cpp compile/ptx/*.cpp)
-add_fuzzer(shm stream/shm.cpp)
+add_fuzzer(shm base/wait.cpp stream/shm.cpp)
 add_fuzzer(source ${names} compile/amd/recognise.cpp compile/host/program_text.cpp
   compile/host/translator.cpp compile/host/lockstep.cpp compile/host/polling.cpp)

@@ -43,6 +43,8 @@ std::optional<Page> Producer::claim() {
   return Page{slot->bytes, static_cast<std::uint32_t>(slot - state_.slots.begin())};
 }
 
+std::optional<Page> Producer::try_claim() { return claim(); }
+
 void Producer::settle(const Page& page, std::size_t bytes) {
   check(bytes <= page.bytes.size(), "what is settled lies in the page");
   state_.claimed(page).settled.assign(page.bytes.data(), page.bytes.data() + bytes);
