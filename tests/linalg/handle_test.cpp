@@ -578,12 +578,13 @@ TEST_P(HandleTest, SolvesAtOnceFromThreadsQueuesAndGraphs) {
   for (int round = 0; round < rounds; ++round) {
     other.submit(graph);
     solve(queue, 0);
-    const std::jthread helper([&] {
+    std::jthread helper([&] {
       solve(queue, 2);
       solve(unordered, 3);
     });
     solve(unordered, 4);
     solve(unordered, 5);
+    helper.join();  // Or its solve could overlap the next round's, which has the same result.
     unordered.wait(kPatience);
   }
   for (const Queue* each : {&std::as_const(queue), &unordered, &other}) {
