@@ -29,7 +29,8 @@ class Task {
   /// own exception, or Error. After a timeout the task goes on, and can be awaited again.
   void wait(Timeout timeout = kForever) const;
 
-  /// Whether the task has ended, well or badly. Never blocks; wait() then gives the outcome.
+  /// Whether the task has ended, well or badly. Never blocks; wait() then gives the outcome. It may
+  /// become true some microseconds after the task's writes and signals can be seen.
   [[nodiscard]] bool done() const;
 
   /// Makes the task, and all that depends on it, fail as cancelled. Returns false, and changes

@@ -177,12 +177,15 @@ TEST_F(Porting, BadInputIsRefused) {
 TEST_F(Porting, AnEmptyGridRunsNothingAndKeepsItsPlace) {
   const Signal passed = device.make_signal();
   const Predicate set{device.allocate(sizeof(u64))};
-  const Task before = queue.submit(increment_late, {}, values);
+  const Buffer unordered = device.wrap(values, sizeof(int));  // No task is given it.
+  queue.submit(increment_late, {}, values);
   queue.submit(increment, {0, 32}, values);
   queue.submit(increment, {1, 0}, values);
   queue.submit({.updates = {passed.adding(1)}, .only_if = set}, increment, {dim3(4, 0), 1}, values);
   passed.wait(Comparison::equal, 1, kPatience);
-  EXPECT_TRUE(before.done());
+  int at_signal = 0;
+  unordered.download(std::span{&at_signal, 1});
+  EXPECT_EQ(at_signal, 1);
   EXPECT_EQ(read().front(), 1);
 }
 

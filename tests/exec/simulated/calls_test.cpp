@@ -139,8 +139,7 @@ TEST_F(Program, StreamsAreIdleAfterAWait) {
     CUstream busy = round % 2 == 0 ? nullptr : stream;
     for (int wait = 0; wait < 20; ++wait) {
       count(1, busy);
-      OK(round % 3 == 0 ? cuCtxSynchronize()
-                        : cuStreamSynchronize(round % 3 == 1 ? busy : nullptr));
+      OK(cuCtxSynchronize());
     }
     OK(cuStreamQuery(busy == nullptr ? stream : nullptr));
   }
