@@ -320,6 +320,9 @@ void Stream::open_run(const RunShape& shape) {
                                         .lease_ns = options_.keep_warm ? warm_ns : kLeaseNs,
                                         .rereads = options_.rereads});
   }
+  // Before the launch: a thread whose call lands behind the run must see that it has to end it.
+  is_recalled_.store(false, std::memory_order_relaxed);
+  run_workers_.store(shape.workers);
   {
     const std::scoped_lock issuing(launches_.mutex);
     ring_->open(shape, last_value_);
@@ -327,8 +330,6 @@ void Stream::open_run(const RunShape& shape) {
   wanted_ = need_;
   last_.had_one_block = false;
   resident_until_.store(tail(), std::memory_order_relaxed);
-  is_recalled_.store(false, std::memory_order_relaxed);
-  run_workers_.store(shape.workers);
   context_.count_run(shape.workers, +1);
   if (options_.keep_warm) {
     context_.batch_thread.wake();
