@@ -168,6 +168,24 @@ TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
   EXPECT_TRUE(eventually([&] { return is_loaded.load(); }));
 }
 
+// Beside kernels that wait, the second loop's first round is a CUDA graph, which tests nothing.
+TEST_F(Simulated, ALoopDoesNotStopBecauseTheLastOneDid) {
+  constexpr u64 kRounds = 5000;  // Enough for the update's kernel to be adapted.
+  const Signal rounds = device_.make_signal();
+  Graph graph = device_.make_graph();
+  const Node node = graph.add(program_.kernel("step31"), {.path = Path::resident}, word_, 1);
+  graph.add_edge(node, graph.add_update(rounds.adding(1)));
+  queue_.repeat(graph, {.until = rounds.at_least(kRounds)}).wait(kPatience);
+
+  const Buffer flag = zero_word();
+  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {.grid = 4}, flag);
+  graph.set_arguments(node, word_, 2);
+  queue_.repeat(graph, {.until = rounds.at_least(2 * kRounds)}).wait(kPatience);
+  std::atomic_ref(flag.host_span<u64>()[0]).store(1);
+  waiter.wait(kPatience);
+  EXPECT_EQ(rounds.value(), 2 * kRounds);
+}
+
 TEST_F(Simulated, AQueueThatRanAHeavyKernelRunsLaterOnesAfterThatHasGone) {
   {
     const Program heavy =

@@ -169,6 +169,7 @@ u64 Segment::most_rounds(bool tests) const {
 }
 
 Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
+  has_tested_ = false;
   apply(run.changes, stream);
   if (!is_survey_final_) {
     take_survey();
@@ -188,6 +189,7 @@ Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
   const bool is_scheduled = run.until || (prefers_schedule(run.repeats ? executor::kSwitchNs : 0) &&
                                           !context_.is_crowded());
   if (is_scheduled && try_run_schedule(run, stream)) {
+    has_tested_ = run.until.has_value();
     return survey_->is_forced_resident ? Reason::forced_resident : Reason::faster_resident;
   }
   run_graph(run.rounds, stream);

@@ -22,7 +22,9 @@ class Segment final : public detail::Segment {
   detail::Reason enqueue(const detail::SegmentRun& run, Stream& stream);
 
   [[nodiscard]] u64 most_rounds(bool tests) const override;
-  [[nodiscard]] bool has_stopped() const override { return schedule_ && schedule_->has_stopped(); }
+  [[nodiscard]] bool has_stopped() const override {
+    return has_tested_ && schedule_->has_stopped();
+  }
 
  private:
   /// What a round takes in each way. Streams' stopwatches share it.
@@ -57,6 +59,7 @@ class Segment final : public detail::Segment {
   std::unique_ptr<Schedule> schedule_;
   std::shared_ptr<Times> times_ = std::make_shared<Times>();
   u64 runs_ = 0;
+  bool has_tested_ = false;  // The schedule ran last, and tested a signal.
 };
 
 }  // namespace ringlane::cuda
