@@ -28,9 +28,13 @@ testing::AssertionResult ascending(std::initializer_list<std::int64_t> moments) 
 class Timestamps : public Conformance {
  protected:
   /// Expects each task's moments to be in order, and each task to start after the last has ended.
-  static void expect_in_a_row(std::int64_t before_ns, const std::vector<Task>& tasks) {
+  void expect_in_a_row(std::int64_t before_ns, const std::vector<Task>& tasks) const {
     tasks.back().wait(kPatience);
-    const std::int64_t after_ns = now_ns();
+    const std::int64_t waited_ns = now_ns();
+    // The device's times are mapped to the host's clock, so they can be late by the mapping's
+    // error.
+    const std::int64_t after_ns =
+        waited_ns + static_cast<std::int64_t>(device().read_clock().error_bound_ns);
     std::int64_t last_end_ns = before_ns;
     for (const Task& task : tasks) {
       const TaskTimes t = task.times();
