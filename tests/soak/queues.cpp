@@ -1,4 +1,6 @@
 // Scenes of one queue, or of a few.
+#include <mutex>
+
 #include "embedded/soak_variant_cu.hpp"
 #include "soak.hpp"
 
