@@ -28,8 +28,8 @@ struct DriverCall {
   bool is_per_thread = false;  ///< A null stream means the calling thread's own.
   bool blocks = false;         ///< It waits for the default stream's work.
   bool may_launch = false;
-  bool leaves_streams_alone =
-      false;  ///< It neither adds to a stream nor depends on what is in one.
+  /// It neither adds to a stream nor depends on what is in one.
+  bool leaves_streams_alone = false;
   /// How often it has found launches pending or a run open.
   std::atomic<u64> interruptions{0};
 };

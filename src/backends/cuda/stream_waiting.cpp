@@ -80,7 +80,10 @@ void Stream::poll_idle(u64 value) {
   }
   if (driver().cuStreamQuery(handle_) != CUDA_SUCCESS) {
     // A blocking stream is not idle either while the default stream has newer work.
-    return options_.is_blocking ? launches_.poll_events() : void();
+    if (options_.is_blocking) {
+      launches_.poll_events();
+    }
+    return;
   }
   if (output_.exchange(Output::none, std::memory_order_relaxed) != Output::none) {
     driver().cuStreamSynchronize(handle_);  // The driver prints here what kernels gave to printf.
