@@ -127,7 +127,7 @@ class CudaBackend final : public detail::Backend {
   }
 
   std::unique_ptr<detail::Module> load(const detail::Image& image) override {
-    return load_module(gpu_, image);
+    return load_module(*context_, image);
   }
 
   std::unique_ptr<detail::Module> adopt(const detail::GlobalFunction& function) override {
@@ -154,7 +154,7 @@ class CudaBackend final : public detail::Backend {
     // is known of the application's own.
     if (kernel.stage() != Kernel::Stage::resident) {
       const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds{1};
-      await_adapted(loaded, [&] {
+      context_->linker.await(kernel, [&] {
         return context_->has_waiting_kernel() ||
                (context_->linker.is_kept_out() && std::chrono::steady_clock::now() > limit);
       });
@@ -183,8 +183,8 @@ class CudaBackend final : public detail::Backend {
   }
 
   abi::KernelPort child_port(const detail::LoadedKernel& loaded) override {
-    const Kernel& kernel = kernel_of(loaded);
-    await_adapted(loaded, [] { return false; });
+    Kernel& kernel = kernel_of(loaded);
+    context_->linker.await(kernel, [] { return false; });
     if (kernel.stage() != Kernel::Stage::resident || kernel.registers > executor::kLightRegisters) {
       throw Error(
           ErrorCode::invalid_argument,
@@ -303,21 +303,6 @@ class CudaBackend final : public detail::Backend {
 
   [[nodiscard]] bool fits(const Kernel& kernel, const Extents& extents) const {
     return shape_for(kernel.demand(extents), context_->linker.limits()).has_value();
-  }
-
-  /// Whoever asks for one kernel of a program this way is likely to ask for the others.
-  void await_adapted(const detail::LoadedKernel& loaded, const std::function<bool()>& gives_up) {
-    constexpr std::size_t kMaxSiblings = 64;
-    const auto& [kernel, siblings] = module_kernel_of(loaded);
-    if (kernel->stage() > Kernel::Stage::asked) {
-      return;
-    }
-    context_->linker.ask(*kernel);
-    for (const ModuleKernel& sibling :
-         siblings.first(siblings.size() <= kMaxSiblings ? siblings.size() : 0)) {
-      context_->linker.ask(*sibling.kernel);
-    }
-    context_->linker.await(*kernel, gives_up);
   }
 
   [[nodiscard]] std::optional<std::string> check_cooperative(const Kernel& kernel,

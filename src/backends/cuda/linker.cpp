@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <future>
 
 #include "backends/cuda/application.hpp"
 #include "backends/cuda/context.hpp"
@@ -75,8 +76,49 @@ void Linker::ask(Kernel& kernel) {
   changed_.notify_all();
 }
 
-void Linker::await(const Kernel& kernel, const std::function<bool()>& gives_up) {
+void Linker::note_loaded(std::span<const std::shared_ptr<Kernel>> kernels) {
+  constexpr std::size_t kMaxRemembered = 256;
+  const std::scoped_lock lock(mutex_);
+  loaded_.insert(loaded_.end(), kernels.begin(), kernels.end());
+  while (loaded_.size() > kMaxRemembered) {
+    loaded_.pop_front();
+  }
+}
+
+std::vector<std::shared_ptr<Kernel>> Linker::unasked() {
+  std::vector<std::shared_ptr<Kernel>> kernels;
+  std::unique_lock lock(mutex_);
+  std::ranges::transform(loaded_, std::back_inserter(kernels), &std::weak_ptr<Kernel>::lock);
+  lock.unlock();
+  std::erase_if(kernels, [](const auto& each) { return !each || each->stage() != Kernel::Stage::unasked; });
+  return kernels;
+}
+
+/// It takes only a few at a time, since a kernel that is needed now has to wait for them.
+void Linker::look_ahead() {
+  constexpr u32 kLeastCores = 4;
+  constexpr u32 kMaxInstructions = 4000;  // More take long to compile.
+  u32 room = detail::usable_cores() >= kLeastCores ? std::min(detail::usable_cores(), 16U) : 0;
+  for (const std::shared_ptr<Kernel>& kernel : unasked()) {
+    const ptx::Entry* entry = room != 0 ? kernel->read_source() : nullptr;
+    if (entry != nullptr && !entry->may_wait && entry->instructions <= kMaxInstructions) {
+      ask(*kernel);
+      --room;
+    }
+  }
+}
+
+void Linker::await(Kernel& kernel, const std::function<bool()>& gives_up) {
   constexpr std::chrono::milliseconds kInterval{1};
+  if (kernel.stage() > Kernel::Stage::asked) {
+    return;
+  }
+  ask(kernel);
+  auto siblings = unasked();
+  std::erase_if(siblings, [&](const auto& each) { return each->description.source != kernel.description.source; });
+  if (siblings.size() < kMaxLinkBatch) {
+    std::ranges::for_each(siblings, [&](const auto& each) { ask(*each); });
+  }
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, kInterval,
                             [&] { return stopping_ || kernel.stage() != Kernel::Stage::asked; })) {
@@ -116,6 +158,7 @@ void Linker::run() {
     lock.unlock();
     std::erase_if(batch, [](const auto& kernel) { return kernel->read_source() == nullptr; });
     add(batch);
+    look_ahead();
     lock.lock();
     changed_.notify_all();
   }
@@ -137,8 +180,12 @@ void Linker::add(std::span<const std::shared_ptr<Kernel>> kernels) try {
     members.push_back(adapt(*kernel, members));
   }
   const bool has_heavy = std::ranges::any_of(members, &Member::is_heavy);
+  std::packaged_task link_heavy([&] { return link_executor(members, true); });
+  std::future<std::string> linking = link_heavy.get_future();
+  const std::jthread beside =
+      has_heavy ? start_thread<std::jthread>("link", std::ref(link_heavy)) : std::jthread();
   const std::string light = link_executor(members, false);
-  const std::string heavy = has_heavy ? link_executor(members, true) : "";
+  const std::string heavy = has_heavy ? linking.get() : "";
   context_.prepare_for_runs();
 
   // Tasks flow on the old executors until here, and on the new ones as soon as this ends.

@@ -21,10 +21,14 @@ class Linker {
  public:
   explicit Linker(Context& context);
 
+  /// A program's kernels, whose source has been read. Once one kernel has been adapted, spare cores
+  /// adapt these before they are asked for: a kernel's whole use may be over sooner than a link.
+  void note_loaded(std::span<const std::shared_ptr<Kernel>> kernels);
   /// Has the kernel adapted, unless it has been asked for. Does not block.
   void ask(Kernel& kernel);
-  /// Returns once the kernel is resident or refused, or once `gives_up` returns true.
-  void await(const Kernel& kernel, const std::function<bool()>& gives_up);
+  /// Asks for it and the rest of its program. Returns once it is resident or refused, or once
+  /// `gives_up` returns true.
+  void await(Kernel& kernel, const std::function<bool()>& gives_up);
 
   /// Whether it has linked, and waits for the application to leave the GPU idle.
   [[nodiscard]] bool is_kept_out() const { return is_kept_out_.load(std::memory_order_relaxed); }
@@ -61,7 +65,9 @@ class Linker {
     CUfunction run_children = nullptr;
   };
 
+  std::vector<std::shared_ptr<Kernel>> unasked();
   void run();
+  void look_ahead();
   void add(std::span<const std::shared_ptr<Kernel>> kernels);
   std::shared_ptr<Member> adapt(Kernel& kernel, const Members& others) const;
   [[nodiscard]] std::string link_executor(const Members& members, bool is_heavy) const;
@@ -83,6 +89,7 @@ class Linker {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::weak_ptr<Kernel>> asked_;
+  std::deque<std::weak_ptr<Kernel>> loaded_;  // The latest, oldest first.
   std::atomic<bool> stopping_{false};  // Written under the lock.
   std::thread thread_;
 };

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/cuda/application.hpp"
-#include "backends/cuda/code.hpp"
+#include "backends/cuda/context.hpp"
 #include "compile/kernels.hpp"
 #include "compile/signature.hpp"
 
@@ -67,16 +67,15 @@ class Kernels : public detail::Module {
       description.offsets.push_back(parameter.offset_bytes);
       description.argument_bytes = parameter.offset_bytes + parameter.size_bytes;
     }
-    own_.push_back({std::make_shared<Kernel>(std::move(description)), {}});
+    own_.push_back(std::make_shared<Kernel>(std::move(description)));
     loaded_.push_back({.info = std::move(info)});
   }
 
   /// After the last add(). Reads the source, or without one refuses every kernel for `reason`.
   void choose_paths(const char* reason) {
     for (std::size_t index = 0; index < own_.size(); ++index) {
-      Kernel& kernel = *own_[index].kernel;
+      Kernel& kernel = *own_[index];
       KernelInfo& info = loaded_[index].info;
-      own_[index].siblings = own_;
       loaded_[index].handle = &own_[index];
       if (!source_) {
         kernel.refuse(reason);
@@ -95,20 +94,21 @@ class Kernels : public detail::Module {
   }
 
   std::shared_ptr<Source> source_;
+  std::vector<std::shared_ptr<Kernel>> own_;
 
  private:
-  std::vector<ModuleKernel> own_;
   std::vector<detail::LoadedKernel> loaded_;
 };
 
 class LoadedModule final : public Kernels {
  public:
-  LoadedModule(const Gpu& gpu, const detail::Image& image) {
+  LoadedModule(Context& context, const detail::Image& image) {
     if (!image.ptx.empty()) {
       source_ = std::make_shared<Source>([text = image.ptx] { return text; });
     }
-    load(gpu, image);
+    load(context.gpu, image);
     choose_paths("a plain cubin or fatbin has no PTX that ringlane can adapt");
+    context.linker.note_loaded(own_);
   }
 
   ~LoadedModule() override {
@@ -226,8 +226,8 @@ bool launches_only() {
   return path == to_string(Path::launch);
 }
 
-std::unique_ptr<detail::Module> load_module(const Gpu& gpu, const detail::Image& image) {
-  return std::make_unique<LoadedModule>(gpu, image);
+std::unique_ptr<detail::Module> load_module(Context& context, const detail::Image& image) {
+  return std::make_unique<LoadedModule>(context, image);
 }
 
 std::unique_ptr<detail::Module> adopt_function(const Gpu& gpu,
