@@ -413,6 +413,30 @@ TEST_P(DeviceSideEnqueue, ChildrenTakeAnyValidLaunch) {
   EXPECT_EQ(spawn(1, 1025), (Words{0, 0}));
 }
 
+TEST_P(DeviceSideEnqueue, KeepsNoKernelFromThoseThatWaitForIt) {
+  const Kernel child = api_kernel("sum_threads");
+  const Buffer results = words(2);
+  const std::array queues{ordered(), ordered(), ordered()};
+  const auto spawn = [&] {
+    return queues[1].submit(api_kernel("spawn"), {.path = Path::launch}, queues[1], child, 1, 32,
+                            results, results.view(8, 8));
+  };
+  spawn().wait(kPatience);
+
+  const Signal started = device().make_signal({.home = SignalHome::device});
+  const Signal gate = device().make_signal({.home = SignalHome::device});
+  const u64 blocks = device().capabilities().host_memory ? 1 : device().info().compute_units;
+  const Task waiters = queues[0].submit(api_kernel("occupy"), {blocks, 32}, started, gate);
+  started.wait(Comparison::at_least, blocks, kPatience);
+  const Task parent = spawn();
+  std::this_thread::sleep_for(10ms);
+  // The waiters give up after 10 s.
+  queues[2].submit(api_kernel("add_from_each_thread"), {}, gate, 1).wait(8s);
+  waiters.wait(kPatience);
+  parent.wait(kPatience);
+  EXPECT_EQ(read_words(results), (Words{2 * 528, 2}));
+}
+
 TEST_P(DeviceSideEnqueue, AFullQueueSaysNo) {
   const Queue queue = device().make_queue({.capacity_tasks = 64});
   const Signal started = device().make_signal();

@@ -77,5 +77,26 @@ TEST_P(Wavefront, OfManyShapesGivesWhatOneTileAtATimeGives) {
   EXPECT_EQ(read_words(tiles), expected);
 }
 
+// A slow node has the shape of one in the wider level before it, and a quick one needs its result.
+TEST_P(Wavefront, ThatNarrowsToAChainKeepsItsOrder) {
+  constexpr unsigned kLength = 600;
+  const Kernel blend = kernel("blend");
+  const std::array buffers{words(kLength), words(kLength), words(kLength), words(kLength),
+                           words(kLength)};
+  Graph graph = device().make_graph();
+  const auto add = [&](unsigned threads, std::size_t in, std::size_t out) {
+    return graph.add(blend, shape(1, threads), buffers[in], buffers[out], kLength, u64{1});
+  };
+  const Node join = graph.add_barrier();
+  graph.add_edge(add(1, 0, 1), join);
+  graph.add_edge(add(2, 0, 2), join);
+  const Node slow = add(2, 2, 3);
+  graph.add_edge(join, slow);
+  graph.add_edge(slow, add(64, 3, 4));
+  ordered().repeat(graph, {.max_rounds = 2}).wait(kPatience);
+  // Each round makes `out` 31 * out + in + 1.
+  EXPECT_EQ(read_words(buffers[4]), Words(kLength, 31 * 3 + (31 * 2 + (31 * 1 + 1) + 1) + 1));
+}
+
 }  // namespace
 }  // namespace ringlane::test

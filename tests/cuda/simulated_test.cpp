@@ -168,6 +168,33 @@ TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
   EXPECT_TRUE(eventually([&] { return is_loaded.load(); }));
 }
 
+TEST_F(Simulated, SeveralLoadsLetThatTaskThroughToo) {
+  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
+  std::array<std::jthread, 3> loaders;
+  for (std::jthread& loader : loaders) {
+    loader = std::jthread(
+        [&] { std::ignore = device_.compile(std::string(kHeader) + step_kernel("other", 1)); });
+  }
+  std::this_thread::sleep_for(100ms);
+  for (int queues = 0; queues < 20; ++queues) {
+    std::ignore = device_.make_queue();
+  }
+  step();
+  waiter.wait(kPatience);
+}
+
+TEST_F(Simulated, AGraphGoesWithoutWaitingForARunningKernel) {
+  const Buffer other = zero_word();
+  Graph graph = device_.make_graph();
+  graph.add(program_.kernel("step31"), {.path = Path::launch}, other, 1);
+  queue_.repeat(graph, {.max_rounds = 2}).wait(kPatience);
+  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
+  graph = {};
+  EXPECT_EQ(counts().hazards, before_.hazards);
+  step();
+  waiter.wait(kPatience);
+}
+
 // Beside kernels that wait, the second loop's first round is a CUDA graph, which tests nothing.
 TEST_F(Simulated, ALoopDoesNotStopBecauseTheLastOneDid) {
   constexpr u64 kRounds = 5000;  // Enough for the update's kernel to be adapted.

@@ -72,7 +72,6 @@ void burst(Player& player) {
 
 /// Kernels that submit kernels.
 void family(Player& player) {
-  const std::scoped_lock no_meetings(player.commons.empty_multiprocessor);
   const std::shared_lock no_frees(player.commons.whole_gpu);
   const Queue queue = player.queue({.capacity_tasks = player.pick<std::size_t>({64, 1024})});
   const Kernel split = player.kernel("split");
@@ -122,7 +121,6 @@ void rally_with_kernel(Player& player) {
 
 /// Blocks that wait for one another: those of one kernel, or of several that are submitted in turn.
 void meeting(Player& player) {
-  const std::shared_lock no_families(player.commons.empty_multiprocessor);
   const std::shared_lock no_frees(player.commons.whole_gpu);
   const bool ordered = player.one_in(2);
   const u32 kernels = player.size(3);

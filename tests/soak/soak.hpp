@@ -58,9 +58,6 @@ struct Commons {
   /// A call such as cudaFree waits for every kernel, and keeps launches out meanwhile. As in any
   /// CUDA program, it must not come between two that need each other, whose scenes share this lock.
   std::shared_mutex whole_gpu;
-  /// The tasks that kernels submit need an empty multiprocessor, and hold up later kernels until
-  /// there is one. On a small GPU, the first kernels of a meeting leave none.
-  std::shared_mutex empty_multiprocessor;
 };
 
 /// Prints `what`, the seed and the device's dump, and ends the process. Any thread may call it.

@@ -69,11 +69,11 @@ std::vector<DeviceInfo> list_gpus() {
   return gpus;
 }
 
-// CUDA's default is its lowest priority, and the highest is for the back end's own streams.
+// CUDA's default is its lowest priority, and the two highest are the back end's own.
 int stream_priority(const Gpu& gpu, Priority priority) {
   const int steps_up = static_cast<int>(Priority::low) - static_cast<int>(priority);
   return std::clamp(gpu.bottom_priority - steps_up,
-                    std::min(gpu.top_priority + 1, gpu.bottom_priority), gpu.bottom_priority);
+                    std::min(gpu.top_priority + 2, gpu.bottom_priority), gpu.bottom_priority);
 }
 
 class CudaBackend final : public detail::Backend {

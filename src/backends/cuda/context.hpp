@@ -46,6 +46,15 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool is_crowded() const {
     return is_wide(waiting_blocks.load(std::memory_order_relaxed));
   }
+  /// The executor of the tasks that kernels submit needs an empty multiprocessor, and until it has
+  /// one, no later kernel starts that has no higher priority. So while kernels that wait may leave
+  /// none, launches get this attribute: they may be what those are waiting for.
+  [[nodiscard]] std::optional<CUlaunchAttribute> overtaking() const {
+    if (!has_children.load(std::memory_order_relaxed) || !is_crowded()) [[likely]] {
+      return std::nullopt;
+    }
+    return CUlaunchAttribute{CU_LAUNCH_ATTRIBUTE_PRIORITY, {}, {.priority = gpu.top_priority}};
+  }
   [[nodiscard]] bool has_room_for_run(bool stays);
   /// A stream that has gone quiet does not see that its run or its waiting kernel has ended. This
   /// has them look, at most once a millisecond.
@@ -110,6 +119,7 @@ class Context final : private detail::Allocator {
   BatchThread batch_thread{*this};
   /// Of the kernels that may be waiting: those of the largest in each stream.
   std::atomic<u64> waiting_blocks{0};
+  std::atomic<bool> has_children{false};  ///< A kernel has been given a queue.
 
  private:
   struct Release {

@@ -49,7 +49,6 @@ namespace ringlane::cuda {
   X(cuGraphInstantiateWithFlags)                 \
   X(cuGraphLaunch)                               \
   X(cuInit)                                      \
-  X(cuLaunchCooperativeKernel)                   \
   X(cuLaunchKernel)                              \
   X(cuLaunchKernelEx)                            \
   X(cuLinkAddData)                               \

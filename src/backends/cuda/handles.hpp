@@ -16,8 +16,6 @@ struct Destroyer {
 
 using StreamHandle = std::unique_ptr<CUstream_st, Destroyer<CUstream, &Driver::cuStreamDestroy>>;
 using GraphHandle = std::unique_ptr<CUgraph_st, Destroyer<CUgraph, &Driver::cuGraphDestroy>>;
-using GraphExecHandle =
-    std::unique_ptr<CUgraphExec_st, Destroyer<CUgraphExec, &Driver::cuGraphExecDestroy>>;
 
 /// A `blocking` stream synchronises with the legacy default stream.
 inline StreamHandle make_stream_handle(const Gpu& gpu, int priority, bool blocking = false) {

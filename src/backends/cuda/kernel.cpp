@@ -166,18 +166,22 @@ void Kernel::point_at(std::span<const std::byte> arguments, std::vector<void*>& 
   }
 }
 
-void launch_now(const Call& call, CUstream stream, bool cooperative) {
+void launch_now(const Call& call, CUstream stream, std::optional<CUlaunchAttribute> attribute) {
   thread_local std::vector<void*> pointers;
   call.kernel.point_at(call.arguments, pointers);
-  CUfunction function = call.kernel.description.function;
   const auto& [grid, block, shared_bytes] = call.extents;
-  const CUresult result =
-      cooperative
-          ? driver().cuLaunchCooperativeKernel(function, grid[0], grid[1], grid[2], block[0],
-                                               block[1], block[2], shared_bytes, stream,
-                                               pointers.data())
-          : driver().cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
-                                    block[2], shared_bytes, stream, pointers.data(), nullptr);
+  const CUlaunchConfig config{grid[0],
+                              grid[1],
+                              grid[2],
+                              block[0],
+                              block[1],
+                              block[2],
+                              shared_bytes,
+                              stream,
+                              attribute ? &*attribute : nullptr,
+                              attribute ? 1U : 0U};
+  const CUresult result = driver().cuLaunchKernelEx(&config, call.kernel.description.function,
+                                                    pointers.data(), nullptr);
   if (result != CUDA_SUCCESS) [[unlikely]] {
     fail(result, fmt::format("launch kernel '{}' with a grid of {}x{}x{}, a block of {}x{}x{} and "
                              "{} bytes of dynamic shared memory",

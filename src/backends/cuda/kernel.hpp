@@ -153,7 +153,7 @@ struct Call {
 };
 
 /// Launches it at once. Needs the context current. Throws Error.
-void launch_now(const Call& call, CUstream stream, bool cooperative = false);
+void launch_now(const Call& call, CUstream stream, std::optional<CUlaunchAttribute> attribute = {});
 
 /// How many packets the arguments fill. Few enough lie in the task's own, unless that is taken.
 constexpr u32 argument_slots(std::size_t size_bytes, bool is_payload_taken) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cuda/garbage.hpp"
+
 namespace ringlane::cuda {
 namespace {
 
@@ -14,6 +16,15 @@ KernelGraph::KernelGraph() {
   CUgraph graph = nullptr;
   check(driver().cuGraphCreate(&graph, 0), kBuildAction);
   graph_.reset(graph);
+}
+
+KernelGraph::~KernelGraph() {
+  constexpr std::size_t kNodeBytes = 4096;  // About what the driver keeps for one.
+  if (executable_ != nullptr) {
+    garbage::add(
+        context_, nodes_.size() * kNodeBytes,
+        [executable = executable_](const Quiescence&) { driver().cuGraphExecDestroy(executable); });
+  }
 }
 
 CUDA_KERNEL_NODE_PARAMS KernelGraph::assign(Node& node, const Call& call) {
@@ -55,9 +66,8 @@ void KernelGraph::add(const Call* call, std::span<const u32> predecessors) {
 }
 
 void KernelGraph::instantiate() {
-  CUgraphExec executable = nullptr;
-  check(driver().cuGraphInstantiateWithFlags(&executable, graph_.get(), 0), kBuildAction);
-  executable_.reset(executable);
+  check(driver().cuCtxGetCurrent(&context_), kBuildAction);
+  check(driver().cuGraphInstantiateWithFlags(&executable_, graph_.get(), 0), kBuildAction);
 }
 
 void KernelGraph::rewrite(u32 number, const Call& call) {
@@ -67,12 +77,12 @@ void KernelGraph::rewrite(u32 number, const Call& call) {
     return;
   }
   const CUDA_KERNEL_NODE_PARAMS parameters = assign(node, call);
-  check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), node.handle, &parameters),
+  check(driver().cuGraphExecKernelNodeSetParams(executable_, node.handle, &parameters),
         "change a CUDA graph's node");
 }
 
 void KernelGraph::launch(CUstream stream) const {
-  check(driver().cuGraphLaunch(executable_.get(), stream), "launch a CUDA graph");
+  check(driver().cuGraphLaunch(executable_, stream), "launch a CUDA graph");
 }
 
 }  // namespace ringlane::cuda

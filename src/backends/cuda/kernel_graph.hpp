@@ -13,6 +13,10 @@ namespace ringlane::cuda {
 class KernelGraph {
  public:
   KernelGraph();
+  KernelGraph(const KernelGraph&) = delete;
+  KernelGraph& operator=(const KernelGraph&) = delete;
+  /// Leaves the graph as garbage, and needs no context. Destroying one may free device memory.
+  ~KernelGraph();
 
   /// Nodes are numbered from 0 as they are added. With no call, the node does nothing.
   void add(const Call* call, std::span<const u32> predecessors);
@@ -34,7 +38,8 @@ class KernelGraph {
   CUDA_KERNEL_NODE_PARAMS assign(Node& node, const Call& call);
 
   GraphHandle graph_;  // Rewriting needs its nodes.
-  GraphExecHandle executable_;
+  CUgraphExec executable_ = nullptr;
+  CUcontext context_ = nullptr;
   std::vector<Node> nodes_;
   std::vector<CUgraphNode> predecessors_;
   std::vector<void*> pointers_;

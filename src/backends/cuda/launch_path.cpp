@@ -36,14 +36,18 @@ Call LaunchPath::call_at(std::size_t index) const {
               .subspan(launch.offset, launch.kernel->description.argument_bytes)};
 }
 
-bool LaunchPath::issue_next() {
+bool LaunchPath::issue_next(const std::optional<CUlaunchAttribute>& attribute) {
   if (next_ == taken_.list.size()) {
     return false;
   }
   if (taken_.list[next_].hints.marks_first || load_ - marked_load_ >= kLoadPerMark) {
     mark();
   }
-  const std::size_t count = issue_batch();
+  std::size_t count = attribute ? 0 : try_issue_batch();
+  if (count == 0) {
+    launch_now(call_at(next_), stream_, attribute);
+    count = 1;
+  }
   next_ += count;
   load_ += 1 + count / kNodesPerLoad;
   issued_.store(taken_.list[next_ - 1].value, std::memory_order_release);
@@ -52,36 +56,33 @@ bool LaunchPath::issue_next() {
 }
 
 /// Returns how many launches it has issued.
-std::size_t LaunchPath::issue_batch() {
+std::size_t LaunchPath::try_issue_batch() {
   const std::span<const Launch> rest = std::span(taken_.list).subspan(next_);
   if (const std::size_t count = rest.front().hints.together; count != 0) {
-    if (try_launch_chain(measuring_chain_, count)) {
-      return count;
-    }
-  } else {
-    row_.clear();
-    for (const Launch& launch :
-         rest.first(std::min<std::size_t>(rest.size(), executor::kMaxBatchNodes))) {
-      const bool starts_another = launch.hints.marks_first || launch.hints.together != 0;
-      if (!row_.empty() && (starts_another || !launch.kernel->can_be_batched ||
-                            !rest.front().kernel->can_be_batched)) {
-        break;
-      }
-      row_.push_back(launch.kernel->id);
-    }
-    if (const BatchPlanner::Plan plan = planner_.plan(row_, rest.front().hints.is_first);
-        plan.chain) {
-      if (plan.is_new) {
-        chains_[*plan.chain] = nullptr;
-      }
-      if (try_launch_chain(chains_[*plan.chain], plan.count)) {
-        return plan.count;
-      }
-      planner_.forget(*plan.chain);
-    }
+    return try_launch_chain(measuring_chain_, count) ? count : 0;
   }
-  launch_now(call_at(next_), stream_);
-  return 1;
+  row_.clear();
+  for (const Launch& launch :
+       rest.first(std::min<std::size_t>(rest.size(), executor::kMaxBatchNodes))) {
+    const bool starts_another = launch.hints.marks_first || launch.hints.together != 0;
+    if (!row_.empty() && (starts_another || !launch.kernel->can_be_batched ||
+                          !rest.front().kernel->can_be_batched)) {
+      break;
+    }
+    row_.push_back(launch.kernel->id);
+  }
+  const BatchPlanner::Plan plan = planner_.plan(row_, rest.front().hints.is_first);
+  if (!plan.chain) {
+    return 0;
+  }
+  if (plan.is_new) {
+    chains_[*plan.chain] = nullptr;
+  }
+  if (try_launch_chain(chains_[*plan.chain], plan.count)) {
+    return plan.count;
+  }
+  planner_.forget(*plan.chain);
+  return 0;
 }
 
 /// Makes the chain if it is null. If the driver refuses anything, launches will do instead.

@@ -38,8 +38,9 @@ class LaunchPath {
 
   // These need `mutex` and the context current, and throw Error.
 
-  /// Issues one launch or one batch. Returns false if it has taken none.
-  bool issue_next();
+  /// Issues one launch, or without an attribute perhaps a batch. Returns false if it has taken
+  /// none.
+  bool issue_next(const std::optional<CUlaunchAttribute>& attribute);
   /// Whether the driver can take more without blocking.
   bool has_room();
   /// Something else was put in the stream, which has reached `value` once that has ended.
@@ -87,7 +88,7 @@ class LaunchPath {
   };
 
   [[nodiscard]] Call call_at(std::size_t index) const;
-  std::size_t issue_batch();
+  std::size_t try_issue_batch();
   bool try_launch_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count);
   void mark();
 

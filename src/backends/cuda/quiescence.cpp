@@ -83,11 +83,21 @@ std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience
 
 std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience,
                                               Application* application) {
+  // After a failure work flows for a while, even if another thread is waiting for its turn.
+  static std::chrono::steady_clock::time_point not_before;
   Quiescence quiescence;
   quiescence.turn_ = std::unique_lock(turn());
-  if (is_exiting()) {
-    return std::nullopt;
+  std::this_thread::sleep_until(not_before);
+  const auto start = std::chrono::steady_clock::now();
+  if (!is_exiting() && quiescence.try_pause(patience, application)) {
+    return quiescence;
   }
+  const auto end = std::chrono::steady_clock::now();
+  not_before = end + (end - start) / 2;
+  return std::nullopt;
+}
+
+bool Quiescence::try_pause(std::chrono::microseconds patience, Application* application) {
   detail::Backoff backoff(detail::Awaited::thread, patience);
   const auto eventually = [&](auto condition) {
     while (!condition()) {
@@ -99,35 +109,32 @@ std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience
   };
 
   if (application != nullptr) {
-    quiescence.application_ = {application, [](Application* paused) { paused->resume(); }};
+    application_ = {application, [](Application* paused) { paused->resume(); }};
     if (!eventually([&] { return application->pause(); })) {
-      return std::nullopt;
+      return false;
     }
   }
-  quiescence.contexts_ = Context::all();
-  for (const std::shared_ptr<Context>& context : quiescence.contexts_) {
-    quiescence.lists_.push_back(context->lock_streams());
+  contexts_ = Context::all();
+  for (const std::shared_ptr<Context>& context : contexts_) {
+    lists_.push_back(context->lock_streams());
     for (Stream* stream : context->streams()) {
       if (!eventually([&] { return stream->try_pause(); })) {
-        return std::nullopt;
+        return false;
       }
-      quiescence.paused_.push_back(stream);
+      paused_.push_back(stream);
     }
   }
-  for (const std::shared_ptr<Context>& context : quiescence.contexts_) {
+  for (const std::shared_ptr<Context>& context : contexts_) {
     if (!eventually([&] { return !context->has_foreign_waits(); })) {
-      return std::nullopt;
+      return false;
     }
   }
-  for (const Stream* stream : quiescence.paused_) {
+  for (const Stream* stream : paused_) {
     if (!eventually([&] { return stream->query() != CUDA_ERROR_NOT_READY; })) {
-      return std::nullopt;
+      return false;
     }
   }
-  if (application != nullptr && !eventually([&] { return application->is_idle(); })) {
-    return std::nullopt;
-  }
-  return quiescence;
+  return application == nullptr || eventually([&] { return application->is_idle(); });
 }
 
 Quiescence Quiescence::reach(std::string_view action) {
@@ -143,7 +150,6 @@ Quiescence Quiescence::reach(std::string_view action) {
                               "has run for a minute; do it before that kernel starts",
                               action));
     }
-    std::this_thread::sleep_for(patience / 2);
   }
   throw Error(ErrorCode::cancelled, fmt::format("cannot {}: the process is exiting", action));
 }

@@ -1,9 +1,9 @@
 // Bringing all of ringlane's work on this process's GPUs to rest.
 //
-// Loading or unloading a module, freeing memory and unpinning it wait for every running kernel, and
-// stall every launch meanwhile. If a running kernel awaits one that is still to be launched, or is
-// a run that stays, such a call never returns. So we make them only while quiescent, and get there
-// by tries that give up and let work through again.
+// Loading or unloading a module, destroying a graph, freeing memory and unpinning it wait for every
+// running kernel, and stall every launch meanwhile. If a running kernel awaits one that is still to
+// be launched, or is a run that stays, such a call never returns. So we make them only while
+// quiescent, and get there by tries that give up and let work through again.
 #pragma once
 
 #include <chrono>
@@ -60,6 +60,7 @@ class Quiescence {
 
   static std::optional<Quiescence> attempt(std::chrono::microseconds patience,
                                            Application* application);
+  bool try_pause(std::chrono::microseconds patience, Application* application);
 
   std::unique_lock<std::timed_mutex> turn_;
   std::unique_ptr<Application, void (*)(Application*)> application_{nullptr, nullptr};

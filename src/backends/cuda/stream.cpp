@@ -93,7 +93,8 @@ Reason Stream::launch(const detail::KernelCall& call) {
     return Reason::may_wait;
   }
   if (call.launch.cooperative) [[unlikely]] {
-    issue([&](CUstream stream, u64) { launch_now(own, stream, true); },
+    const CUlaunchAttribute together{CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {}, {.cooperative = 1}};
+    issue([&](CUstream stream, u64) { launch_now(own, stream, together); },
           {.waiting_blocks = own.extents.blocks()});
     return Reason::cooperative;
   }
@@ -196,10 +197,11 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
           write_word(stream, parent_word_.as<u64>(), 0);
         }
         while (side_streams_.size() < rings.size()) {
-          side_streams_.push_back(make_stream_handle(context_.gpu, context_.gpu.top_priority));
+          side_streams_.push_back(make_stream_handle(context_.gpu, context_.gpu.top_priority + 1));
         }
         const Event started = context_.events.record(stream);
-        launch_now(call, stream);
+        launch_now(call, stream, context_.overtaking());
+        context_.has_children.store(true, std::memory_order_relaxed);
         for (std::size_t index = 0; index < rings.size(); ++index) {
           CUstream side = side_streams_[index].get();
           check(driver().cuStreamWaitEvent(side, started.get(), 0), kAction);
@@ -383,7 +385,8 @@ void Stream::issue_pending(bool even_if_it_blocks) {
   try {
     do {
       launches_.take_pending();
-    } while ((launches_.has_room() || even_if_it_blocks) && launches_.issue_next());
+    } while ((launches_.has_room() || even_if_it_blocks) &&
+             launches_.issue_next(context_.overtaking()));
   } catch (const Error& error) {
     context_.set_fault(error.what());  // The launch was accepted, and later ones may depend on it.
     throw;
@@ -513,7 +516,7 @@ std::int64_t Stream::serve(std::int64_t now_ns) {
     return kBacklogPollNs;
   }
   context_.recall_runs(*this, false);
-  launches_.issue_next();
+  launches_.issue_next(context_.overtaking());
   return 0;
 }
 

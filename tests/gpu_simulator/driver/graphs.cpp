@@ -59,7 +59,10 @@ void append_node(CUgraph graph, Work work) {
 
 DRIVER_CALL(cuGraphCreate, CUgraph* graph, unsigned) { give(graph, make_graph()); }
 DRIVER_CALL(cuGraphDestroy, CUgraph graph) { destroy_graph(graph); }
-DRIVER_CALL(cuGraphExecDestroy, CUgraphExec executable) { destroy(&valid(executable)); }
+DRIVER_CALL(cuGraphExecDestroy, CUgraphExec executable) {
+  quiesce(current());  // A real driver does so when it gives the graph's memory back.
+  destroy(&valid(executable));
+}
 
 DRIVER_CALL(cuGraphGetNodes, CUgraph graph, CUgraphNode* nodes, size_t* count) {
   const std::size_t size = valid(graph).nodes.size();

@@ -158,10 +158,10 @@ TEST_F(Driver, RewritingAGraphAffectsOnlyLaterLaunches) {
   value = 2;
   OK(cuGraphExecKernelNodeSetParams(executable, nodes[1], &calls[0]));
   OK(cuGraphLaunch(executable, make_stream()));
-  OK(cuGraphExecDestroy(executable));
   OK(cuGraphDestroy(graph));
   std::atomic_ref(words[3]).store(1);
   OK(cuCtxSynchronize());
+  OK(cuGraphExecDestroy(executable));
   EXPECT_EQ(words[0], 121);
 }
 

@@ -196,7 +196,7 @@ __device__ __forceinline__ BatchResult run_batch(Workers& workers, u32 count) {
   const Barrier all = Barrier::of_worker();
 
   BatchResult result;
-  for (bool can_overlap = false; result.taken < count;) {
+  for (u32 overlap_warps = 0; result.taken < count;) {
     const u32 at = result.taken;
     const Group& group = memory.groups[at];
     using enum Group::Start;
@@ -207,11 +207,12 @@ __device__ __forceinline__ BatchResult run_batch(Workers& workers, u32 count) {
       if (group.start == after_all) {
         workers.arrive(all);
         workers.wait(all);
-      } else if (!(group.start == beside_last && group.can_overlap && can_overlap)) {
+      } else if (group.start != beside_last || overlap_warps == 0 ||
+                 group.overlap_warps != overlap_warps) {
         all.sync();
       }
     }
-    can_overlap = group.can_overlap;
+    overlap_warps = group.overlap_warps;
     result.flags |= group.flags;
     if ((result.flags & abi::kTimed) != 0) {
       note_start(memory, at);

@@ -18,8 +18,11 @@ struct Links {
   __device__ __forceinline__ Links(u32 at, u32 count) {
     const Header own(min(at, count - 1));
     const Header next(min(at + 1, count - 1));
-    const bool is_joined = at + 1 < count && own.op() == Op::kernel && own.argument_slots() == 0 &&
-                           !next.has(abi::kReportFirst) &&
+    // A sequence stays on its first task's workers, and an ordered task's successor counts on where
+    // that task was to run.
+    const bool would_move = next.has(abi::kOrdered) && next.first_worker() != own.first_worker();
+    const bool is_joined = !would_move && at + 1 < count && own.op() == Op::kernel &&
+                           own.argument_slots() == 0 && !next.has(abi::kReportFirst) &&
                            next.has_shape_of(own, kOrderFlags | abi::kReportFirst | abi::kFollowed);
     joined = __ballot_sync(kAllLanes, is_joined);
     alike =
@@ -52,9 +55,7 @@ __device__ __forceinline__ Group::Start start_of(u32 at, u32 count, bool follows
   if (header.has(abi::kBarrier)) {
     return Group::Start::after_all;
   }
-  const bool divides_alike = at != 0 && Header(at - 1).threads() == header.threads();
-  return divides_alike && !header.has(abi::kOrdered) ? Group::Start::beside_last
-                                                     : Group::Start::after_worker;
+  return header.has(abi::kOrdered) ? Group::Start::after_worker : Group::Start::beside_last;
 }
 
 template <class Workers>
@@ -100,7 +101,7 @@ __device__ __forceinline__ Group plan_group(const Workers& workers, u32 at, u32 
                : !is_sequence                     ? plain_side_by_side
                : header.has(abi::kTimed)          ? timed_sequence
                                                   : plain_sequence;
-  group.can_overlap = !is_sequence && bytes == 0 && header.op() == Op::kernel;
+  group.overlap_warps = !is_sequence && bytes == 0 && header.op() == Op::kernel ? warps : 0;
   return group;
 }
 

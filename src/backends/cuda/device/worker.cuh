@@ -19,7 +19,7 @@ inline constexpr u32 kPacketPieces = sizeof(Packet) / sizeof(uint4);
 struct alignas(16) Group {
   enum class Start : u8 {
     at_once,
-    beside_last,   // Without waiting for the last group, if both can overlap.
+    beside_last,   // Without waiting for the last group, if both have the same overlap_warps.
     after_worker,  // Once this worker has finished what came before.
     after_all,     // Once all workers have.
     next_batch,
@@ -48,7 +48,7 @@ struct alignas(16) Group {
   u8 order;  // and of the others.
   Start start;
   Kind kind;
-  bool can_overlap;
+  u8 overlap_warps;  // Those of a block if it can overlap another group, and else 0.
 };
 
 struct WorkerMemory {
