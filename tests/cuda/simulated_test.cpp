@@ -195,6 +195,41 @@ TEST_F(Simulated, AGraphGoesWithoutWaitingForARunningKernel) {
   waiter.wait(kPatience);
 }
 
+TEST_F(Simulated, NoGraphIsMadeBesideAKernelThatWaits) {
+  const Buffer flag = zero_word();
+  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, flag);
+  Graph graph = device_.make_graph();
+  graph.add(program_.kernel("step31"), {.path = Path::launch}, zero_word(), 1);
+  queue_.repeat(graph, {.max_rounds = 2}).wait(kPatience);
+  for (u64 task = 0; task < u64{4} * executor::kPlainLaunches; ++task) {
+    step(Path::launch);
+  }
+  EXPECT_TRUE(steps_run_unasked());
+  std::atomic_ref(flag.host_span<u64>()[0]).store(1);
+  waiter.wait(kPatience);
+}
+
+TEST_F(Simulated, ATaskAfterAResidentOneDoesNotGoBehindAKernelThatWaits) {
+  const Buffer gate = zero_word();
+  const Buffer flag = zero_word();
+  step(Path::resident).wait(kPatience);
+  queue_.submit(program_.kernel("await"), {}, gate);
+  const Task resident = step(Path::resident);
+  const Task waiter = queue_.submit(program_.kernel("await"), {}, flag);
+  device_.make_queue().submit({.after = {resident}}, program_.kernel("step31"), {}, flag, 1);
+  std::atomic_ref(gate.host_span<u64>()[0]).store(1);
+  waiter.wait(kPatience);
+}
+
+TEST_F(Simulated, AResidentKernelThatWaitsLeavesRoomForOthers) {
+  const Buffer flag = zero_word();
+  const Launch wide{.grid = 64, .block = 1024, .path = Path::resident};
+  queue_.submit(program_.kernel("step31"), wide, zero_word(), 1);
+  const Task waiter = queue_.submit(program_.kernel("await"), {.path = Path::resident}, flag);
+  device_.make_queue().submit(program_.kernel("step31"), {}, flag, 1);
+  waiter.wait(kPatience);
+}
+
 // Beside kernels that wait, the second loop's first round is a CUDA graph, which tests nothing.
 TEST_F(Simulated, ALoopDoesNotStopBecauseTheLastOneDid) {
   constexpr u64 kRounds = 5000;  // Enough for the update's kernel to be adapted.

@@ -266,6 +266,7 @@ class CudaBackend final : public detail::Backend {
     auto* const stream = static_cast<CUstream>(native);
     const auto word =
         std::make_shared<detail::Block>(context_->host_pool.allocate_zeroed(sizeof(u64)));
+    const std::shared_lock gate(context_->waiter_gate);
     check(driver().cuStreamWaitValue64(stream, device_pointer(word->as<u64>()), 1,
                                        CU_STREAM_WAIT_VALUE_GEQ),
           kHoldAction);

@@ -47,7 +47,8 @@ BatchPlanner::Plan BatchPlanner::plan(std::span<const std::uint64_t> kernels, bo
     const bool is_first_of_its_length =
         spare == nullptr && length >= kMinRewrittenLength && std::has_single_bit(length);
     if ((is_whole_row && has_come_before) || is_first_of_its_length) {
-      if (const std::optional<Plan> made = try_make(length, content)) {
+      if (std::optional<Plan> made = try_make(length, content)) {
+        made->is_first_of_its_length = is_first_of_its_length;
         return *made;
       }
     }

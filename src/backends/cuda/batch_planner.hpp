@@ -26,6 +26,7 @@ class BatchPlanner {
     /// The chain's number, below kMaxChains. Without one, the first launch goes by itself.
     std::optional<std::size_t> chain{};
     bool is_new = false;  ///< The chain is to be made, in place of any that had its number.
+    bool is_first_of_its_length = false;  ///< It is new, and no other could be rewritten instead.
   };
 
   /// `kernels` tell those of the pending launches apart. There is at least one. With `is_idle`,

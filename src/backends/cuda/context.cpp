@@ -183,6 +183,13 @@ bool Context::has_waiting_kernel() {
   });
 }
 
+bool Context::has_possible_waiter() {
+  const std::shared_lock lock(streams_mutex_, std::try_to_lock);
+  return !lock || std::ranges::any_of(streams_, [](const Stream* stream) {
+    return stream->has_unproven_work() && stream->query() == CUDA_ERROR_NOT_READY;
+  });
+}
+
 bool Context::has_foreign_waits() {
   release_ended();
   const std::scoped_lock lock(mutex_);

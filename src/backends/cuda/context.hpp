@@ -91,6 +91,8 @@ class Context final : private detail::Allocator {
   void release_after(CUstream stream, std::shared_ptr<void> owner, bool may_wait = false);
   /// Whether a kernel that may wait is running or queued. Asks the driver.
   [[nodiscard]] bool has_waiting_kernel();
+  /// The same for any command that is not known to end by itself. It errs towards true.
+  [[nodiscard]] bool has_possible_waiter();
   /// Whether a stream that is not ours waits for a task.
   [[nodiscard]] bool has_foreign_waits();
   /// The driver copies from host to host on the calling thread, once the stream has drained, and
@@ -119,6 +121,8 @@ class Context final : private detail::Allocator {
   BatchThread batch_thread{*this};
   /// Of the kernels that may be waiting: those of the largest in each stream.
   std::atomic<u64> waiting_blocks{0};
+  /// Held shared to give the driver a command that may wait, and alone by call_if_nothing_waits().
+  std::shared_mutex waiter_gate;
   std::atomic<bool> has_children{false};  ///< A kernel has been given a queue.
 
  private:

@@ -138,15 +138,14 @@ const Profile* Kernel::most_telling_profile() const {
 bool Kernel::is_brief(const Extents& extents) const {
   constexpr u32 kBriefNs = 5'000;
   constexpr u64 kOneWaveThreads = 1 << 18;  // What a large GPU runs at once.
-  const Traits known = traits();
-  if (known.may_wait || !known.is_known) {
+  if (!is_sure_to_end()) {
     return false;
   }
   const Profile& times = profile(extents);
   const Estimate& time = times.launched.samples() != 0 ? times.launched : times.resident;
   return time.samples() != 0
              ? time.ns() <= kBriefNs
-             : known.is_straight && extents.blocks() * extents.threads() <= kOneWaveThreads;
+             : traits().is_straight && extents.blocks() * extents.threads() <= kOneWaveThreads;
 }
 
 Demand Kernel::demand(const Extents& extents) const {

@@ -105,6 +105,11 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   void set_traits(Traits traits) { traits_.store(traits, std::memory_order_relaxed); }
   [[nodiscard]] Traits traits() const { return traits_.load(std::memory_order_relaxed); }
 
+  [[nodiscard]] bool is_sure_to_end() const {
+    const Traits known = traits();
+    return known.is_known && !known.may_wait;
+  }
+
   [[nodiscard]] Stage stage() const { return stage_.load(std::memory_order_acquire); }
   /// Returns whether it was unasked.
   bool mark_asked();

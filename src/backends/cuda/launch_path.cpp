@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "backends/cuda/context.hpp"
+
 namespace ringlane::cuda {
 namespace {
 
@@ -11,6 +13,8 @@ namespace {
 constexpr u64 kMaxLoad = 512;
 constexpr u64 kLoadPerMark = 128;
 constexpr u64 kNodesPerLoad = 4;
+
+constexpr std::pair<KernelGraph*, std::size_t> kAlone{nullptr, 1};
 
 }  // namespace
 
@@ -36,30 +40,40 @@ Call LaunchPath::call_at(std::size_t index) const {
               .subspan(launch.offset, launch.kernel->description.argument_bytes)};
 }
 
-bool LaunchPath::issue_next(const std::optional<CUlaunchAttribute>& attribute) {
+bool LaunchPath::issue_next() {
   if (next_ == taken_.list.size()) {
     return false;
   }
   if (taken_.list[next_].hints.marks_first || load_ - marked_load_ >= kLoadPerMark) {
     mark();
   }
-  std::size_t count = attribute ? 0 : try_issue_batch();
-  if (count == 0) {
-    launch_now(call_at(next_), stream_, attribute);
-    count = 1;
-  }
+  const std::optional<CUlaunchAttribute> attribute = context_.overtaking();
+  const auto [chain, count] = attribute ? kAlone : try_prepare_batch();
+  const auto launches = std::span(taken_.list).subspan(next_, count);
+  const bool is_proven = std::ranges::all_of(launches, &Kernel::is_sure_to_end, &Launch::kernel);
+  // A timed launch has the value before its own, which a clock's reading then takes.
+  const auto gate =
+      is_proven ? std::shared_lock<std::shared_mutex>() : admit_unproven(launches.back().value + 1);
+  chain != nullptr ? chain->launch(stream_) : launch_now(call_at(next_), stream_, attribute);
   next_ += count;
   load_ += 1 + count / kNodesPerLoad;
-  issued_.store(taken_.list[next_ - 1].value, std::memory_order_release);
+  issued_.store(launches.back().value, std::memory_order_release);
   issued_calls_.store(issued_calls_.load(std::memory_order_relaxed) + count);
   return true;
 }
 
-/// Returns how many launches it has issued.
-std::size_t LaunchPath::try_issue_batch() {
+std::shared_lock<std::shared_mutex> LaunchPath::admit_unproven(u64 value) {
+  std::shared_lock gate(context_.waiter_gate);
+  last_unproven_.store(value, std::memory_order_relaxed);
+  return gate;
+}
+
+/// Returns a chain that holds the next launches, and their number; or kAlone.
+std::pair<KernelGraph*, std::size_t> LaunchPath::try_prepare_batch() {
   const std::span<const Launch> rest = std::span(taken_.list).subspan(next_);
   if (const std::size_t count = rest.front().hints.together; count != 0) {
-    return try_launch_chain(measuring_chain_, count) ? count : 0;
+    KernelGraph* const chain = try_prepare_chain(measuring_chain_, count, true);
+    return chain != nullptr ? std::pair{chain, count} : kAlone;
   }
   row_.clear();
   for (const Launch& launch :
@@ -73,25 +87,29 @@ std::size_t LaunchPath::try_issue_batch() {
   }
   const BatchPlanner::Plan plan = planner_.plan(row_, rest.front().hints.is_first);
   if (!plan.chain) {
-    return 0;
+    return kAlone;
   }
   if (plan.is_new) {
     chains_[*plan.chain] = nullptr;
   }
-  if (try_launch_chain(chains_[*plan.chain], plan.count)) {
-    return plan.count;
+  if (KernelGraph* chain =
+          try_prepare_chain(chains_[*plan.chain], plan.count, plan.is_first_of_its_length)) {
+    return {chain, plan.count};
   }
   planner_.forget(*plan.chain);
-  return 0;
+  return kAlone;
 }
 
 /// Makes the chain if it is null. If the driver refuses anything, launches will do instead.
-bool LaunchPath::try_launch_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count) try {
+KernelGraph* LaunchPath::try_prepare_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count,
+                                           bool is_patient) try {
   if (chain) {
     for (u32 node = 0; node < count; ++node) {
       chain->rewrite(node, call_at(next_ + node));
     }
-  } else {
+    return chain.get();
+  }
+  const auto make = [&] {
     chain = std::make_unique<KernelGraph>();
     for (u32 node = 0; node < count; ++node) {
       const Call call = call_at(next_ + node);
@@ -99,12 +117,28 @@ bool LaunchPath::try_launch_chain(std::unique_ptr<KernelGraph>& chain, std::size
       chain->add(&call, {&previous, node == 0 ? 0U : 1U});
     }
     chain->instantiate();
-  }
-  chain->launch(stream_);
-  return true;
+  };
+  try_make_graph(make, is_patient);
+  return chain.get();
 } catch (const Error&) {
   chain = nullptr;
-  return false;
+  return nullptr;
+}
+
+bool LaunchPath::try_make_graph(const std::function<void()>& make, bool is_patient) {
+  constexpr std::chrono::milliseconds kPatience{10};
+  if (call_if_nothing_waits(context_, make)) {
+    return true;
+  }
+  if (!is_patient || drains_left_ == 0 || context_.waiting_blocks.load() != 0) {
+    return false;
+  }
+  --drains_left_;
+  for (detail::Backoff backoff(detail::Awaited::device, kPatience);
+       driver().cuStreamQuery(stream_) == CUDA_ERROR_NOT_READY && backoff.pause();) {
+    backoff.hurry();
+  }
+  return call_if_nothing_waits(context_, make);
 }
 
 void LaunchPath::drop_graphs() {
@@ -140,7 +174,7 @@ void LaunchPath::mark() {
   if (completed >= value) {
     completed_load_ = load_;
   } else if (!has_event_for(value)) {
-    marks_.push_back({value, load_, events_.record(stream_)});
+    marks_.push_back({value, load_, context_.events.record(stream_)});
   }
   has_marks_.store(!marks_.empty(), std::memory_order_release);
 }

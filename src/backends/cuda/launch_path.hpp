@@ -9,6 +9,8 @@
 
 namespace ringlane::cuda {
 
+class Context;
+
 /// A launch is *pending* until it is *issued* to the driver, alone or in a batch. Submitters append
 /// under the stream's lock, and whoever issues holds `mutex`, which is taken second. So a submitter
 /// does not wait for the driver calls of the batch thread.
@@ -24,8 +26,8 @@ class LaunchPath {
     bool is_first = false;  ///< The stream is idle, and the program has earned its graphs.
   };
 
-  LaunchPath(CUstream stream, u64* word, EventPool& events)
-      : stream_(stream), word_(word), events_(events) {}
+  LaunchPath(Context& context, CUstream stream, u64* word)
+      : context_(context), stream_(stream), word_(word) {}
 
   // These need the stream's lock.
 
@@ -38,9 +40,11 @@ class LaunchPath {
 
   // These need `mutex` and the context current, and throw Error.
 
-  /// Issues one launch, or without an attribute perhaps a batch. Returns false if it has taken
-  /// none.
-  bool issue_next(const std::optional<CUlaunchAttribute>& attribute);
+  /// Issues one launch or one batch. Returns false if it has taken none.
+  bool issue_next();
+  /// Makes a graph by `make`, if call_if_nothing_waits() allows. With `is_patient`, it may first
+  /// wait a while for the stream to drain.
+  bool try_make_graph(const std::function<void()>& make, bool is_patient);
   /// Whether the driver can take more without blocking.
   bool has_room();
   /// Something else was put in the stream, which has reached `value` once that has ended.
@@ -62,6 +66,10 @@ class LaunchPath {
   [[nodiscard]] u64 pending() const { return appended() - issued_calls_.load(); }
   [[nodiscard]] u64 issued() const { return issued_.load(std::memory_order_acquire); }
   [[nodiscard]] bool has_events() const { return has_marks_.load(std::memory_order_acquire); }
+  /// Hold this while giving the driver commands up to `value` that are not known to end by
+  /// themselves.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> admit_unproven(u64 value);
+  [[nodiscard]] u64 last_unproven() const { return last_unproven_.load(std::memory_order_relaxed); }
   /// As has_room() last found.
   [[nodiscard]] bool was_full() const { return was_full_.load(std::memory_order_relaxed); }
   /// The stream is known to have reached `value`.
@@ -88,13 +96,14 @@ class LaunchPath {
   };
 
   [[nodiscard]] Call call_at(std::size_t index) const;
-  std::size_t try_issue_batch();
-  bool try_launch_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count);
+  std::pair<KernelGraph*, std::size_t> try_prepare_batch();
+  KernelGraph* try_prepare_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count,
+                                 bool is_patient);
   void mark();
 
+  Context& context_;
   CUstream stream_;
   u64* word_;
-  EventPool& events_;
 
   Launches filling_;
   alignas(64) std::atomic<u64> appended_{0};
@@ -111,6 +120,8 @@ class LaunchPath {
   std::deque<Mark> marks_;
   std::atomic<bool> has_marks_{false};
   std::atomic<bool> was_full_{false};
+  std::atomic<u64> last_unproven_{0};
+  u32 drains_left_ = 8;  // Each leaves the GPU idle for as long as making a graph takes.
 
   BatchPlanner planner_;
   std::vector<u64> row_;

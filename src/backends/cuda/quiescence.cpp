@@ -24,6 +24,8 @@ std::timed_mutex& turn() {
   return *mutex;
 }
 
+void resume(Application* paused) { paused->resume(); }
+
 void stop_for_exit() {
   if (driver_process.load() != getpid()) {
     return;
@@ -109,7 +111,7 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Application* appl
   };
 
   if (application != nullptr) {
-    application_ = {application, [](Application* paused) { paused->resume(); }};
+    application_ = {application, &resume};
     if (!eventually([&] { return application->pause(); })) {
       return false;
     }
@@ -167,5 +169,22 @@ bool Quiescence::is_near() {
 Quiescence::~Quiescence() { std::ranges::for_each(paused_, &Stream::resume); }
 
 void Quiescence::drop_graphs() const { std::ranges::for_each(paused_, &Stream::drop_graphs); }
+
+bool call_if_nothing_waits(Context& context, const std::function<void()>& call) {
+  const std::unique_lock gate(context.waiter_gate, std::try_to_lock);
+  if (!gate || context.has_possible_waiter() || context.has_foreign_waits()) {
+    return false;
+  }
+  std::unique_lock own_turn(turn(), std::defer_lock);
+  std::unique_ptr<Application, void (*)(Application*)> paused(nullptr, &resume);
+  if (Application* application = Application::get()) {
+    paused.reset(own_turn.try_lock() ? application : nullptr);
+    if (!paused || !application->pause() || !application->is_idle()) {
+      return false;
+    }
+  }
+  call();
+  return true;
+}
 
 }  // namespace ringlane::cuda

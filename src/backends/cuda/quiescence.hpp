@@ -7,6 +7,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -52,7 +53,7 @@ class Quiescence {
   Quiescence(Quiescence&&) noexcept = default;
   ~Quiescence();
 
-  /// The streams' graphs refer to kernels, so they must go before a module does.
+  /// The streams' graphs refer to kernels, so they must go out of use before a module does.
   void drop_graphs() const;
 
  private:
@@ -68,5 +69,11 @@ class Quiescence {
   std::vector<std::shared_lock<std::shared_mutex>> lists_;
   std::vector<Stream*> paused_;
 };
+
+/// Instantiating a graph now and then waits for every running kernel too. It is too frequent for a
+/// Quiescence, and needs less: that all work on the GPU will end without the host. This calls
+/// `call` if that is so, keeps it so meanwhile, and returns whether it did. The caller may hold a
+/// stream's locks.
+bool call_if_nothing_waits(Context& context, const std::function<void()>& call);
 
 }  // namespace ringlane::cuda

@@ -99,6 +99,7 @@ void Segment::apply(const detail::NodeChanges& changes, Stream& stream) {
 void Segment::take_survey() {
   Survey survey;
   bool is_waiting = false;
+  bool has_wide_node = false;
   const auto obstruct = [&](Reason reason) { survey.obstacle = survey.obstacle.value_or(reason); };
   // Adapting pays only for a graph that is large or is run often, and is not known to be slow.
   const bool asks = (runs_ + 1) * levels_.nodes.size() >= executor::kPlainLaunches &&
@@ -111,6 +112,8 @@ void Segment::take_survey() {
     survey.is_brief &= kernel.is_brief(call.extents);
     survey.is_forced_resident &=
         path == Path::resident || plan_.nodes[node]->as<KernelWork>() == nullptr;
+    survey.is_opaque |= !kernel.traits().is_known;
+    has_wide_node |= context_.is_wide(call.extents.blocks());
     survey.waiting_blocks += may_wait ? call.extents.blocks() : 0;
     if (path == Path::launch) {
       obstruct(Reason::forced_launch);
@@ -124,6 +127,9 @@ void Segment::take_survey() {
         context_.linker.ask(kernel);
       }
     }
+  }
+  if (has_wide_node && survey.waiting_blocks != 0) {
+    obstruct(Reason::may_wait);
   }
   is_survey_final_ = !is_waiting || survey.obstacle;
   if (is_waiting) {
@@ -177,14 +183,7 @@ Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
   ++runs_;
   if (levels_.nodes.size() <= kMaxInlineNodes && run.rounds == 1 && !run.repeats &&
       (levels_.is_chain() || (survey_->is_brief && survey_->waiting_blocks == 0))) {
-    Reason reason = Reason::short_stretch;
-    for (const u32 node : levels_.nodes) {
-      reason = stream.submit(calls_[node]->call(), {.path = path_of(*plan_.nodes[node])});
-    }
-    if (levels_.nodes.empty()) {
-      stream.barrier();
-    }
-    return reason;
+    return run_inline(1, stream);
   }
   const bool is_scheduled = run.until || (prefers_schedule(run.repeats ? executor::kSwitchNs : 0) &&
                                           !context_.is_crowded());
@@ -192,22 +191,42 @@ Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
     has_tested_ = run.until.has_value();
     return survey_->is_forced_resident ? Reason::forced_resident : Reason::faster_resident;
   }
+  if (!graph_ && !stream.try_make_graph([this] { make_graph(); })) {
+    if (survey_->waiting_blocks == 0 || levels_.is_chain()) {
+      return run_inline(run.rounds, stream);
+    }
+    make_graph();  // Its nodes may wait for each other, so they cannot go one after another.
+  }
   run_graph(run.rounds, stream);
   return survey_->obstacle.value_or(Reason::faster_launched);
 }
 
-void Segment::run_graph(u64 rounds, Stream& stream) {
-  if (!graph_) {
-    const ContextScope scope(context_.gpu.context);
-    auto graph = std::make_unique<KernelGraph>();
-    for (u32 node = 0; node < plan_.size(); ++node) {
-      const std::optional<Call> call =
-          calls_[node] ? std::optional(calls_[node]->call()) : std::nullopt;
-      graph->add(call ? &*call : nullptr, plan_.predecessors(node));
+Reason Segment::run_inline(u64 rounds, Stream& stream) {
+  Reason reason = Reason::short_stretch;
+  for (u64 round = 0; round < rounds; ++round) {
+    for (const u32 node : levels_.nodes) {
+      reason = stream.submit(calls_[node]->call(), {.path = path_of(*plan_.nodes[node])});
     }
-    graph->instantiate();
-    graph_ = std::move(graph);
   }
+  if (levels_.nodes.empty()) {
+    stream.barrier();
+  }
+  return reason;
+}
+
+void Segment::make_graph() {
+  const ContextScope scope(context_.gpu.context);
+  auto graph = std::make_unique<KernelGraph>();
+  for (u32 node = 0; node < plan_.size(); ++node) {
+    const std::optional<Call> call =
+        calls_[node] ? std::optional(calls_[node]->call()) : std::nullopt;
+    graph->add(call ? &*call : nullptr, plan_.predecessors(node));
+  }
+  graph->instantiate();
+  graph_ = std::move(graph);
+}
+
+void Segment::run_graph(u64 rounds, Stream& stream) {
   stream.issue(
       [&](CUstream handle, u64) {
         for (u64 round = 0; round < rounds; ++round) {
@@ -215,6 +234,7 @@ void Segment::run_graph(u64 rounds, Stream& stream) {
         }
       },
       {.waiting_blocks = survey_->waiting_blocks,
+       .is_opaque = survey_->is_opaque,
        .estimate = request_sample(times_->as_graph, rounds),
        .owner = times_});
 }

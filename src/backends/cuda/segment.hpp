@@ -37,6 +37,7 @@ class Segment final : public detail::Segment {
   struct Survey {
     bool is_brief = true;
     bool is_forced_resident = true;
+    bool is_opaque = false;
     std::optional<detail::Reason> obstacle;  // To a schedule.
     u64 waiting_blocks = 0;
   };
@@ -45,6 +46,8 @@ class Segment final : public detail::Segment {
   void apply(const detail::NodeChanges& changes, Stream& stream);
   void take_survey();
   [[nodiscard]] bool prefers_schedule(u32 round_bonus_ns) const;
+  detail::Reason run_inline(u64 rounds, Stream& stream);
+  void make_graph();
   void run_graph(u64 rounds, Stream& stream);
   bool try_run_schedule(const detail::SegmentRun& run, Stream& stream);
 

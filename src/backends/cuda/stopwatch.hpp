@@ -50,6 +50,7 @@ class Stopwatch {
 
   /// Reads the laps that have ended. `completed` is the stream's word.
   void read(u64 completed);
+  std::deque<Lap> take_laps() { return std::exchange(laps_, {}); }
   void take_times(std::vector<detail::CommandTimes>& times);
 
  private:

@@ -46,7 +46,7 @@ Stream::Stream(Context& context, CUstream handle, StreamHandle owned, const Opti
       owned_(std::move(owned)),
       options_(options),
       word_block_(std::make_shared<detail::Block>(context.host_pool.allocate_zeroed(sizeof(u64)))),
-      launches_(handle, word_block_->as<u64>(), context.events),
+      launches_(context, handle, word_block_->as<u64>()),
       stopwatch_(options.timed) {
   word_ = word_block_->as<u64>();
   context.add(*this);
@@ -73,10 +73,11 @@ void Stream::retire() {
   const std::scoped_lock lock(launches_.mutex);
   launches_.drop_graphs();
   side_streams_.clear();
-  // Its last run may still be reading the ring, and a borrowed stream may have any work left.
-  if (ring_ || completed() < tail()) {
-    auto used = std::tuple(std::move(ring_), word_block_, std::exchange(kept_, {}),
-                           is_borrowed_ ? std::move(stopwatch_) : Stopwatch(false));
+  // Its last run may still be reading the ring, a clock may be read after the last task, and a
+  // borrowed stream may have any work left.
+  if (ring_ || completed() < tail() || stopwatch_.is_running()) {
+    auto used =
+        std::tuple(std::move(ring_), word_block_, std::exchange(kept_, {}), stopwatch_.take_laps());
     context_.release_after(handle_, std::make_shared<decltype(used)>(std::move(used)));
   }
   ring_.reset();
@@ -148,7 +149,7 @@ void Stream::native(const std::function<void(NativeStream)>& enqueue) {
         const NestedCalls calls;
         enqueue(stream);
       },
-      {});
+      {.is_opaque = true});
 }
 
 void Stream::follow(const std::shared_ptr<void>& event) {
@@ -189,6 +190,7 @@ std::shared_ptr<void> Stream::record(u64 value) {
 
 /// A second stream runs the children, from when the parent starts, as it may wait for them.
 void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* const> rings) {
+  const u64 share = limits().workers / 4;
   issue(
       [&](CUstream stream, u64 value) {
         constexpr std::string_view kAction = "run the tasks that a kernel submits";
@@ -199,14 +201,17 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
         while (side_streams_.size() < rings.size()) {
           side_streams_.push_back(make_stream_handle(context_.gpu, context_.gpu.top_priority + 1));
         }
+        // The workers of several streams must leave room for their parents.
+        const u64 others =
+            std::min<u64>(context_.waiting_blocks.load() - waiting_blocks_.load(), 4 * share);
+        const u32 workers = std::max<u64>((share - others / 4) / rings.size(), 1);
         const Event started = context_.events.record(stream);
         launch_now(call, stream, context_.overtaking());
         context_.has_children.store(true, std::memory_order_relaxed);
         for (std::size_t index = 0; index < rings.size(); ++index) {
           CUstream side = side_streams_[index].get();
           check(driver().cuStreamWaitEvent(side, started.get(), 0), kAction);
-          context_.linker.launch({rings[index], parent_word_.as<u64>(), value, 0},
-                                 std::max<u32>(limits().workers / 4 / rings.size(), 1), side);
+          context_.linker.launch({rings[index], parent_word_.as<u64>(), value, 0}, workers, side);
         }
         write_word(stream, parent_word_.as<u64>(), value);
         for (std::size_t index = 0; index < rings.size(); ++index) {
@@ -214,7 +219,7 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
           check(driver().cuStreamWaitEvent(stream, drained.get(), 0), kAction);
         }
       },
-      {.waiting_blocks = call.extents.blocks()});
+      {.waiting_blocks = call.extents.blocks() + share});
 }
 
 // Small copies from and to any host memory.
@@ -278,11 +283,12 @@ void Stream::keep_until_done(detail::Block block) {
 
 // Launching.
 
-/// Whether the tasks so far need an event, now that something long is to follow them.
-bool Stream::needs_mark() {
+/// Whether the tasks so far need an event, now that something long is to follow them. A run tells
+/// only the host of its tasks, and another stream must not have to go behind a kernel that waits.
+bool Stream::needs_mark(bool may_wait) {
   const u64 awaited = std::max(observed_, polled_.load(std::memory_order_relaxed));
-  if (awaited <= std::max(marked_, resident_until_.load(std::memory_order_relaxed)) ||
-      awaited <= completed()) {
+  const u64 reported = may_wait ? 0 : resident_until_.load(std::memory_order_relaxed);
+  if (awaited <= std::max({marked_, reported, completed()})) {
     return false;
   }
   marked_ = tail();
@@ -304,9 +310,10 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
     observe();  // The host may wait for a buffer's last task, and then let this one go on.
     unmarked_ns_ = kMarkIntervalNs;
   }
-  LaunchPath::Hints hints{.marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark(),
-                          .is_first = call.kernel.can_be_batched && completed() >= tail() &&
-                                      context_.has_launched_enough()};
+  LaunchPath::Hints hints{
+      .marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark(traits.may_wait),
+      .is_first =
+          call.kernel.can_be_batched && completed() >= tail() && context_.has_launched_enough()};
   if (const Output output = traits.prints     ? Output::some
                             : traits.is_known ? Output::none
                                               : Output::maybe;
@@ -385,8 +392,7 @@ void Stream::issue_pending(bool even_if_it_blocks) {
   try {
     do {
       launches_.take_pending();
-    } while ((launches_.has_room() || even_if_it_blocks) &&
-             launches_.issue_next(context_.overtaking()));
+    } while ((launches_.has_room() || even_if_it_blocks) && launches_.issue_next());
   } catch (const Error& error) {
     context_.set_fault(error.what());  // The launch was accepted, and later ones may depend on it.
     throw;
@@ -414,6 +420,13 @@ void Stream::flush_and_drop_graphs() {
   launches_.drop_graphs();
 }
 
+bool Stream::try_make_graph(const std::function<void()>& make) {
+  const ContextScope scope(context_.gpu.context);
+  flush();
+  const std::scoped_lock lock(launches_.mutex);
+  return launches_.try_make_graph(make, true);
+}
+
 void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Direct& direct) {
   const ContextScope scope(context_.gpu.context);
   interrupt();
@@ -422,7 +435,7 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
   if (direct.waiting_blocks != 0) {
     observe();
   }
-  const bool marks_first = needs_mark();
+  const bool marks_first = needs_mark(direct.waiting_blocks != 0);
   Stopwatch::Lap lap{.value = value, .estimate = direct.estimate, .owner = direct.owner};
   if (options_.timed || direct.estimate != nullptr) {
     lap.words = context_.host_pool.allocate_zeroed(2 * sizeof(u64));
@@ -431,7 +444,14 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
   }
   context_.recall_runs(*this, context_.is_wide(direct.waiting_blocks));
 
+  if (direct.waiting_blocks != 0) {
+    note_waiter(value, direct.waiting_blocks);
+  }
+
   const std::scoped_lock lock(launches_.mutex);
+  const auto gate = direct.is_opaque || direct.waiting_blocks != 0
+                        ? launches_.admit_unproven(value)
+                        : std::shared_lock<std::shared_mutex>();
   if (marks_first) {
     launches_.event_for(tail());
   }
@@ -450,9 +470,6 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
   }
   last_value_ = value;
   tail_.store(value, std::memory_order_release);
-  if (direct.waiting_blocks != 0) {
-    note_waiter(value, direct.waiting_blocks);
-  }
   launches_.note_issued(value);
   was_awaited_.store(false, std::memory_order_relaxed);
 }
@@ -516,7 +533,7 @@ std::int64_t Stream::serve(std::int64_t now_ns) {
     return kBacklogPollNs;
   }
   context_.recall_runs(*this, false);
-  launches_.issue_next(context_.overtaking());
+  launches_.issue_next();
   return 0;
 }
 

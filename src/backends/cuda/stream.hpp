@@ -78,12 +78,15 @@ class Stream final : public detail::Stream {
   /// What a command that goes straight to the driver is like.
   struct Direct {
     u64 waiting_blocks = 0;        ///< If not 0, it may wait for other work, with so many blocks.
+    bool is_opaque = false;        ///< Whether it waits is not known.
     Estimate* estimate = nullptr;  ///< If not null, it gets the command's time.
     std::shared_ptr<const void> owner{};
   };
   /// Calls `enqueue` with the context current, behind all that is in the stream. It is given the
   /// command's value.
   void issue(const std::function<void(CUstream, u64)>& enqueue, const Direct& direct);
+  /// As LaunchPath::try_make_graph.
+  bool try_make_graph(const std::function<void()>& make);
   /// Keeps the block until the commands so far have ended.
   void keep_until_done(detail::Block block);
   /// Ends the run, and gives CUDA all that is pending.
@@ -108,6 +111,8 @@ class Stream final : public detail::Stream {
   [[nodiscard]] u64 pending() const { return launches_.pending(); }
   /// Whether the driver may have no room for them.
   [[nodiscard]] bool is_full() const { return pending() != 0 && launches_.was_full(); }
+  /// Whether it may hold a command that is not known to end by itself.
+  [[nodiscard]] bool has_unproven_work() const { return completed() < launches_.last_unproven(); }
   [[nodiscard]] bool is_blocking() const { return options_.is_blocking; }
   [[nodiscard]] bool is_borrowed() const { return is_borrowed_; }
 
@@ -201,7 +206,7 @@ class Stream final : public detail::Stream {
   void append_launch(const Call& call, const Manner& manner, Profile& profile, bool measures);
   void issue_or_defer(bool is_urgent);
   void issue_pending(bool even_if_it_blocks);
-  bool needs_mark();
+  bool needs_mark(bool may_wait);
   void launch_with_children(const Call& call, std::span<abi::ChildRing* const> rings);
 
   // stream_waiting.cpp

@@ -214,7 +214,12 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
     }
     check(query() == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : query(), "run a kernel");
   }
-  if (!is_running() || !ring_->shape().holds(need_)) [[unlikely]] {
+  if (traits.may_wait) [[unlikely]] {
+    // The idle workers of a wide run would leave no room for what it waits for.
+    if (!is_running() || !ring_->shape().holds(need_) || context_.is_wide(ring_->shape().workers)) {
+      open_run(need_);
+    }
+  } else if (!is_running() || !ring_->shape().holds(need_)) [[unlikely]] {
     open_run(is_running() ? ring_->shape().with(need_) : wanted_.with(need_));
   }
 
@@ -241,8 +246,10 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
   if (is_on_trial || resident_tasks_ % kSamplePeriod == 0) {
     read_stopwatch();
   }
+  std::shared_lock<std::shared_mutex> gate;
   if (traits.may_wait) {
     note_waiter(ring_->value() + slots, 1);
+    gate = launches_.admit_unproven(ring_->value() + slots);
   }
   const bool measures = is_on_trial || resident_tasks_ % kSamplePeriod < kSampleTasks;
   push(call, manner, measures ? Timing::measured : options_.timed ? Timing::traced : Timing::none);

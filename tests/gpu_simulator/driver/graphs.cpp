@@ -112,7 +112,7 @@ DRIVER_CALL(cuGraphAddDependencies, CUgraph graph, const CUgraphNode* from, cons
 
 DRIVER_CALL(cuGraphInstantiateWithFlags, CUgraphExec* executable, CUgraph graph,
             unsigned long long) {
-  current();
+  quiesce(current());  // A real driver does so when its pools have to grow.
   CUgraphExec_st made;
   std::map<u64, std::size_t> blockers;
   std::multimap<u64, CUgraphNode> successors;
