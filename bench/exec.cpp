@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <future>
 #include <nlohmann/json.hpp>
 #include <ringlane/error.hpp>
 
@@ -76,12 +77,16 @@ class ExecCases {
 
   [[nodiscard]] Result torch_mean() const {
     const ProcessOptions patient{.timeout = std::chrono::seconds(50)};
-    const Words command{options_.python, "-c", std::string(embedded::bench_eager_py()), gpu_};
+    const Words command{options_.python, "-c", std::string(embedded::bench_eager_py()), gpu_,
+                        habits_};
+    std::future<Process> beside = std::async(std::launch::async, [&] {
+      return run_process(under_exec("torch-mean", {}, command), patient);
+    });
     const auto alone = answer_of(run_process(command, patient));
     if (alone.contains("absent")) {
       throw Skipped(fmt::format("{}; see --python", alone.value("absent", "")));
     }
-    const auto answer = answer_of(run_process(under_exec("torch-mean", {}, command), patient));
+    const auto answer = answer_of(beside.get());
 
     Result result;
     std::vector<double> ringlane;

@@ -1,15 +1,19 @@
 """Four small PyTorch programs in eager mode. This script knows nothing of ringlane.
 
-Its argument is the GPU's number. It prints one JSON object: each program's median time for a step
-and a digest of its result, or why they cannot run.
+Its arguments are the GPU's number and any file. Processes that lock the same file take turns, pass
+by pass, so they meet the same noise. It prints one JSON object: each program's median time for a
+step and a digest of its result, or why they cannot run.
 """
 
+import fcntl
 import hashlib
 import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 try:
@@ -21,7 +25,7 @@ except ImportError as error:
 
 Step = Callable[[], torch.Tensor]
 WARM_UP_PASSES = 3
-TIMED_PASSES = 7
+TIMED_PASSES = 15
 
 
 def element_wise() -> Step:
@@ -76,17 +80,29 @@ def convolutions() -> Step:
     return inference(model, 1, 32, 32, 32)
 
 
-def measure(step: Step, steps: int) -> dict[str, float | str]:
+@contextmanager
+def turn() -> Iterator[None]:
+    with Path(sys.argv[2]).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+    time.sleep(0.002)  # Another process's turn begins meanwhile.
+
+
+def measure(make: Callable[[], Step], steps: int) -> dict[str, float | str]:
     """The number of steps is fixed, since training's result depends on it."""
+    with turn():
+        step = make()
+        torch.cuda.synchronize()
     times_us = []
     for _ in range(WARM_UP_PASSES + TIMED_PASSES):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(steps):
-            result = step()
-        torch.cuda.synchronize()
-        times_us.append((time.perf_counter() - start) * 1e6 / steps)
-    digest = hashlib.sha256(result.detach().cpu().numpy().tobytes()).hexdigest()
+        with turn():
+            start = time.perf_counter()
+            for _ in range(steps):
+                result = step()
+            torch.cuda.synchronize()
+            times_us.append((time.perf_counter() - start) * 1e6 / steps)
+    with turn():
+        digest = hashlib.sha256(result.detach().cpu().numpy().tobytes()).hexdigest()
     return {"us": statistics.median(times_us[WARM_UP_PASSES:]), "digest": digest}
 
 
@@ -96,7 +112,7 @@ def main() -> dict[str, Any]:
     torch.cuda.set_device(int(sys.argv[1]))
     torch.manual_seed(0)
     programs = [(element_wise, 30), (training, 10), (encoder, 20), (convolutions, 30)]
-    return {make.__name__: measure(make(), steps) for make, steps in programs}
+    return {make.__name__: measure(make, steps) for make, steps in programs}
 
 
 if __name__ == "__main__":

@@ -268,7 +268,11 @@ class Binder {
       refuse(fmt::format("it takes {} bytes and was given {}; declare the type alike on both sides",
                          parameter_.size_bytes, size));
     }
-    std::memcpy(target_, bytes, size);
+    if (size == sizeof(u64)) {
+      std::memcpy(target_, bytes, sizeof(u64));  // With a constant size, it is no call.
+    } else {
+      std::memcpy(target_, bytes, size);
+    }
   }
 
   void bind_struct(const void* bytes, std::size_t size) const {

@@ -59,6 +59,13 @@ class Command(ExecTest):
         output = self.start("printenv", "LD_PRELOAD", LD_PRELOAD="libm.so.6").output
         self.assertRegex(output, r"^libm\.so\.6:.*interposer")
 
+    def test_nothing_is_preloaded_on_one_core(self):
+        core = str(min(os.sched_getaffinity(0)))
+        command = ["taskset", "-c", core, *under_exec(RINGLANE, (), None), "printenv"]
+        output = run(command, 60).output
+        self.assertIn("PATH=", output)
+        self.assertNotIn("interposer", output)
+
     def test_a_program_without_cuda_is_left_alone(self):
         source = (
             "import ctypes, time; time.time();"

@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -41,6 +42,11 @@ void preload(const std::string& name) {
   }
 }
 
+bool has_one_core() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) == 1;
+}
+
 class ExecCommand final : public Command {
  public:
   Usage usage() override {
@@ -65,10 +71,13 @@ class ExecCommand final : public Command {
     if (words_.empty()) {
       refuse("exec", "no program is named; write 'ringlane exec -- PROGRAM [ARGS...]'");
     }
-    setenv("RINGLANE_EXEC", "1", 1);
-    preload("libringlane-interposer.so");
-    // AddressSanitizer would refuse to start behind it.
-    append("ASAN_OPTIONS", "verify_asan_link_order=0");
+    // Batching needs a second core, and without it the bookkeeping only costs.
+    if (defers_waits_ || !report_.empty() || !has_one_core()) {
+      setenv("RINGLANE_EXEC", "1", 1);
+      preload("libringlane-interposer.so");
+      // AddressSanitizer would refuse to start behind it.
+      append("ASAN_OPTIONS", "verify_asan_link_order=0");
+    }
     if (defers_waits_) {
       setenv("RINGLANE_EXEC_DEFER_WAITS", "1", 1);
       preload("libringlane-clocks.so");
