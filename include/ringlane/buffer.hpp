@@ -29,8 +29,8 @@ concept Plain = std::is_trivially_copyable_v<Value>;
 /// upload, download, fill and copy_from block until done. They first wait for the tasks that were
 /// given the buffer or any view of it, as an argument or in TaskOptions; from a host function, only
 /// for those that have started. If such a task waits five seconds for a signal that only this
-/// process can change, they throw Error. An address from data() counts as the buffer, among the
-/// arguments of Queue::submit.
+/// process can change, they throw Error. An address from data() counts as the buffer, among a
+/// kernel's arguments.
 class Buffer {
  public:
   /// Empty; a kernel sees it as a null pointer.

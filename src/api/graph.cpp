@@ -52,6 +52,7 @@ Node Graph::add(const Kernel& kernel, const Launch& launch, Arguments arguments)
     std::vector<detail::BufferAccess> accesses;
     auto work = std::make_shared_for_overwrite<detail::Work>();
     detail::set_kernel_work(*work, device, kernel, launch, arguments, accesses);
+    device.exposed_buffers.add_to(work->as<detail::KernelWork>()->arguments);
     if (!accesses.empty()) {
       detail::refuse_graph(
           "reads() and writes() give edges only in Queue::record; add the edges yourself");
@@ -105,6 +106,7 @@ void Graph::set_arguments(Node node, Arguments arguments) {
   work.arguments = {};
   std::vector<detail::BufferAccess> accesses;  // The edges stay as they are.
   detail::bind(*work.kernel, arguments, work.arguments, accesses);
+  work.kernel->program->device().exposed_buffers.add_to(work.arguments);
   if (work.predicate) {
     work.arguments.resources.push_back(work.predicate->word.buffer);
   }

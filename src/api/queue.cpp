@@ -65,10 +65,7 @@ Task send_kernel(QueueState& queue, const TaskOptions& options, const Kernel& ke
     detail::set_kernel_work(submission.work, *queue.device, kernel, launch, arguments,
                             submission.accesses);
     if (looks_for_addresses(queue)) {
-      detail::BoundArguments& bound = submission.work.as<detail::KernelWork>()->arguments;
-      const auto found =
-          queue.device->exposed_buffers.find({bound.bytes.data(), bound.bytes.size()});
-      bound.resources.insert(bound.resources.end(), found.begin(), found.end());
+      queue.device->exposed_buffers.add_to(submission.work.as<detail::KernelWork>()->arguments);
     }
   });
 }

@@ -51,4 +51,11 @@ ExposedBuffers::Found ExposedBuffers::find(std::span<const std::byte> arguments,
   return found;
 }
 
+void ExposedBuffers::add_to(BoundArguments& arguments) {
+  if (!is_empty()) {
+    const Found found = find({arguments.bytes.data(), arguments.bytes.size()});
+    arguments.resources.insert(arguments.resources.end(), found.begin(), found.end());
+  }
+}
+
 }  // namespace ringlane::detail

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "runtime/resources.hpp"
+#include "runtime/work.hpp"
 
 namespace ringlane::detail {
 
@@ -18,6 +18,8 @@ class ExposedBuffers {
   [[nodiscard]] bool is_empty() const { return is_empty_.load(std::memory_order_relaxed); }
   /// Those that an aligned word of a kernel's arguments points into, apart from the `known` ones.
   Found find(std::span<const std::byte> arguments, std::span<const BufferState* const> known = {});
+  /// Adds those to the arguments' resources.
+  void add_to(BoundArguments& arguments);
 
  private:
   SpinLock lock_;

@@ -185,6 +185,15 @@ TEST_P(Defaults, TransfersFollowKernelsThatHaveOnlyTheAddress) {
     ASSERT_EQ(read_word(word), 0U);
   }
 
+  Graph graph = device().make_graph();
+  const Node node = graph.add(kernel("store"), {}, static_cast<u64*>(word.data()), 5);
+  for (const u64 value : {5, 6}) {
+    queue.host([] { std::this_thread::sleep_for(2ms); });
+    queue.submit(graph);
+    EXPECT_EQ(read_word(word), value);
+    graph.set_arguments(node, static_cast<u64*>(word.data()), 6);
+  }
+
   // A task with options counts too, and one that has another buffer's address does not.
   const Signal gate = device().make_signal();
   queue.host([] { std::this_thread::sleep_for(2ms); });
