@@ -28,13 +28,11 @@ void AppContext::close() {
   engine_owner_ = nullptr;
 }
 
-// The legacy stream is busy while any blocking stream is.
 bool AppContext::is_idle() {
   const cuda::ContextScope scope(handle);
   bool is_idle = true;
   for_each_stream([&](const AppStream& stream) {
-    is_idle = is_idle && ((stream.is_blocking && !stream.is_legacy()) ||
-                          driver().cuStreamQuery(stream.handle) != CUDA_ERROR_NOT_READY);
+    is_idle = is_idle && driver().cuStreamQuery(stream.handle) != CUDA_ERROR_NOT_READY;
   });
   return is_idle;
 }

@@ -320,6 +320,19 @@ TEST_P(Order, ATaskEndsThoughLaterWorkOfTheDefaultStreamWaits) {
   EXPECT_EQ(read().front(), 1);
 }
 
+TEST_P(Order, AHostTaskFollowsTheDefaultStream) {
+  const Queue waiting = device.make_queue({.non_blocking = true});
+  const Queue setting = device.make_queue({.non_blocking = true});
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  setting.submit(increment, {}, values + 2).wait(kPatience);
+  waiting.submit(copy_when_set, {.path = GetParam()}, values, values + 1).hold_stream(nullptr);
+  EXPECT_EQ(cudaMemset(values + 2, 0, sizeof(int)), cudaSuccess);
+  const Task task = queue.host([] {});
+  EXPECT_THROW(task.wait(20ms), Error);
+  setting.submit(increment, {}, values);
+  task.wait(kPatience);
+}
+
 TEST_P(Order, ANonBlockingQueueLetsACopyPass) {
   const Queue free = device.make_queue({.non_blocking = true});
   free.after_stream(nullptr);

@@ -163,13 +163,16 @@ void Stream::follow(const std::shared_ptr<void>& event) {
   }
 }
 
-// CUDA puts any command of a blocking stream behind the default stream's work.
+// CUDA puts any command of a blocking stream behind the default stream's work. An event would not
+// do, as the stream counts as idle before it has happened.
 bool Stream::follow_default_stream() {
   const u64 calls = Application::get()->calls();
   if (std::exchange(followed_calls_, calls) == calls) {
     return false;
   }
-  issue([&](CUstream stream, u64) { context_.events.record(stream); }, {});
+  issue([&](CUstream stream,
+            u64) { launch_now(context_.services.copy(nullptr, nullptr, 0).call(), stream); },
+        {});
   return true;
 }
 

@@ -79,7 +79,7 @@ void Stream::poll_idle(u64 value) {
     return;
   }
   if (driver().cuStreamQuery(handle_) != CUDA_SUCCESS) {
-    // A blocking stream is not idle either while the default stream has newer work.
+    // A driver may count the default stream's newer work against a blocking stream.
     if (options_.is_blocking) {
       launches_.poll_events();
     }
