@@ -33,7 +33,7 @@ void blend(const u64* in, u64* out, u64 salt) {
   }
 }
 
-/// A graph of `small` steps, which are one-block kernels alone, is woven on a GPU.
+/// A graph of `small` steps, which are one-block kernels alone, is dealt to lanes on a GPU.
 std::vector<Step> generate(std::mt19937& engine, bool small) {
   // Copies and fills are rare, because each wipes out the evidence of earlier mistakes.
   constexpr std::array kRareKinds{Step::host, Step::host, Step::copy, Step::fill};

@@ -90,7 +90,8 @@ std::vector<std::shared_ptr<Kernel>> Linker::unasked() {
   std::unique_lock lock(mutex_);
   std::ranges::transform(loaded_, std::back_inserter(kernels), &std::weak_ptr<Kernel>::lock);
   lock.unlock();
-  std::erase_if(kernels, [](const auto& each) { return !each || each->stage() != Kernel::Stage::unasked; });
+  std::erase_if(kernels,
+                [](const auto& each) { return !each || each->stage() != Kernel::Stage::unasked; });
   return kernels;
 }
 
@@ -115,7 +116,9 @@ void Linker::await(Kernel& kernel, const std::function<bool()>& gives_up) {
   }
   ask(kernel);
   auto siblings = unasked();
-  std::erase_if(siblings, [&](const auto& each) { return each->description.source != kernel.description.source; });
+  std::erase_if(siblings, [&](const auto& each) {
+    return each->description.source != kernel.description.source;
+  });
   if (siblings.size() < kMaxLinkBatch) {
     std::ranges::for_each(siblings, [&](const auto& each) { ask(*each); });
   }

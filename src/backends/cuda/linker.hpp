@@ -90,7 +90,7 @@ class Linker {
   std::condition_variable changed_;
   std::deque<std::weak_ptr<Kernel>> asked_;
   std::deque<std::weak_ptr<Kernel>> loaded_;  // The latest, oldest first.
-  std::atomic<bool> stopping_{false};  // Written under the lock.
+  std::atomic<bool> stopping_{false};         // Written under the lock.
   std::thread thread_;
 };
 
