@@ -127,13 +127,14 @@ KernelGraph* LaunchPath::try_prepare_chain(std::unique_ptr<KernelGraph>& chain, 
 
 bool LaunchPath::try_make_graph(const std::function<void()>& make, bool is_patient) {
   constexpr std::chrono::milliseconds kPatience{10};
+  constexpr u32 kMaxDrains = 12;  // Each leaves the GPU idle for as long as making a graph takes.
   if (call_if_nothing_waits(context_, make)) {
     return true;
   }
-  if (!is_patient || drains_left_ == 0 || context_.waiting_blocks.load() != 0) {
+  if (!is_patient || drains_ == kMaxDrains || context_.waiting_blocks.load() != 0) {
     return false;
   }
-  --drains_left_;
+  ++drains_;
   for (detail::Backoff backoff(detail::Awaited::device, kPatience);
        driver().cuStreamQuery(stream_) == CUDA_ERROR_NOT_READY && backoff.pause();) {
     backoff.hurry();
@@ -143,6 +144,7 @@ bool LaunchPath::try_make_graph(const std::function<void()>& make, bool is_patie
 
 void LaunchPath::drop_graphs() {
   planner_ = {};
+  drains_ = 0;
   std::ranges::fill(chains_, nullptr);
   measuring_chain_ = nullptr;
 }

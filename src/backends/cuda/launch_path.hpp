@@ -121,7 +121,7 @@ class LaunchPath {
   std::atomic<bool> has_marks_{false};
   std::atomic<bool> was_full_{false};
   std::atomic<u64> last_unproven_{0};
-  u32 drains_left_ = 8;  // Each leaves the GPU idle for as long as making a graph takes.
+  u32 drains_ = 0;  // That have been waited for since the graphs were last dropped.
 
   BatchPlanner planner_;
   std::vector<u64> row_;

@@ -191,11 +191,15 @@ Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
     has_tested_ = run.until.has_value();
     return survey_->is_forced_resident ? Reason::forced_resident : Reason::faster_resident;
   }
-  if (!graph_ && !stream.try_make_graph([this] { make_graph(); })) {
-    if (survey_->waiting_blocks == 0 || levels_.is_chain()) {
-      return run_inline(run.rounds, stream);
-    }
-    make_graph();  // Its nodes may wait for each other, so they cannot go one after another.
+  // Nodes that may wait for each other cannot go one after another.
+  const bool may_go_inline =
+      levels_.is_chain() || (survey_->waiting_blocks == 0 && !survey_->is_opaque);
+  const bool has_graph = graph_ || stream.try_make_graph([this] { make_graph(); });
+  if (may_go_inline && (!has_graph || context_.overtaking())) {
+    return run_inline(run.rounds, stream);
+  }
+  if (!has_graph) {
+    make_graph();
   }
   run_graph(run.rounds, stream);
   return survey_->obstacle.value_or(Reason::faster_launched);

@@ -209,7 +209,9 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
             std::min<u64>(context_.waiting_blocks.load() - waiting_blocks_.load(), 4 * share);
         const u32 workers = std::max<u64>((share - others / 4) / rings.size(), 1);
         const Event started = context_.events.record(stream);
-        launch_now(call, stream, context_.overtaking());
+        // A parent of many blocks must not keep its own children out.
+        launch_now(call, stream,
+                   context_.is_wide(call.extents.blocks()) ? std::nullopt : context_.overtaking());
         context_.has_children.store(true, std::memory_order_relaxed);
         for (std::size_t index = 0; index < rings.size(); ++index) {
           CUstream side = side_streams_[index].get();
