@@ -78,9 +78,12 @@ TEST_P(Executor, UsesUnderOnePercentOfACoreWhenIdle) {
   queue.submit(kernel("nothing"), {.path = resident_on(device())});
   queue.host([] {}).wait(kPatience);
   ASSERT_TRUE(parks());
-  const auto before = cpu_time_used();
-  std::this_thread::sleep_for(1s);
-  EXPECT_LT((cpu_time_used() - before).count(), 10'000) << "microseconds in one second";
+  // Other kernels may still be being adapted at first.
+  EXPECT_TRUE(eventually([] {
+    const auto before = cpu_time_used();
+    std::this_thread::sleep_for(1s);
+    return cpu_time_used() - before < 10ms;
+  }));
   EXPECT_TRUE(device().parked());
 }
 

@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "backends/cuda/code.hpp"
-#include "backends/cuda/handles.hpp"
+#include "backends/cuda/context.hpp"
 #include "base/wait.hpp"
 #include "executor/tuning.hpp"
 #include "gpu_simulator/gpu_simulator.hpp"
@@ -209,6 +209,18 @@ TEST_F(Simulated, NoGraphIsMadeBesideAKernelThatWaits) {
   waiter.wait(kPatience);
 }
 
+TEST_F(Simulated, NoStreamIsMadeOrDestroyedBesideAKernelThatWaits) {
+  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
+  const int streams = counts().streams;
+  std::vector<Queue> queues(12);
+  std::ranges::generate(queues, [&] { return device_.make_queue(); });
+  EXPECT_EQ(counts().streams, streams);
+  queues.clear();
+  EXPECT_EQ(counts().streams, streams);
+  step();
+  waiter.wait(kPatience);
+}
+
 TEST_F(Simulated, ATaskAfterAResidentOneDoesNotGoBehindAKernelThatWaits) {
   const Buffer gate = zero_word();
   const Buffer flag = zero_word();
@@ -266,7 +278,7 @@ TEST_F(Simulated, AHeldStreamSurvivesAFreeAndALoad) {
   const cuda::ContextScope scope(cuda::primary_context(0));
   const cuda::Driver& driver = cuda::driver();
   const cuda::StreamHandle stream =
-      cuda::make_stream_handle(cuda::Gpu::of(cuda::primary_context(0)), 0);
+      cuda::Context::of(cuda::primary_context(0))->stream_pool.take(0);
   const std::string text = std::string(kHeader) + step_kernel("foreign", 1);
   for (const Path path : {Path::automatic, Path::resident, Path::launch}) {
     CUdeviceptr memory = 0;

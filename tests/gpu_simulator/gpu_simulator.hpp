@@ -20,6 +20,7 @@ struct Counts {
   // The rest go down as well as up.
   int allocations = 0;
   int pinnings = 0;
+  int streams = 0;
   int running = 0;  ///< Kernels, running or queued.
 };
 

@@ -3,7 +3,9 @@
 
 #ifndef SOAK_CUDA
 
-void soak::foreign(Player& /*player*/) {}  // This build opens no GPU.
+// This build opens no GPU.
+void soak::make_foreign_streams(Commons& /*commons*/, u64 /*count*/) {}
+void soak::foreign(Player& /*player*/) {}
 
 #else
 
@@ -43,23 +45,34 @@ void succeed(const char* call, CUresult result) {
   check(result == CUDA_SUCCESS, "foreign: {} gave error {}", call, static_cast<int>(result));
 }
 
-/// Code beside ringlane, with a stream and a kernel of its own.
-class OtherCode {
+/// Makes the GPU's primary context current while it lives.
+class CurrentContext {
  public:
-  explicit OtherCode(const Device& device) {
+  explicit CurrentContext(const Device& device) {
     const std::string& id = device.info().id;
     CUcontext context = nullptr;
     SOAK_DRIVER(cuDeviceGet, &gpu_, std::stoi(id.substr(id.find(':') + 1)));
     SOAK_DRIVER(cuDevicePrimaryCtxRetain, &context, gpu_);
     SOAK_DRIVER(cuCtxSetCurrent, context);
-    SOAK_DRIVER(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
   }
-  OtherCode(const OtherCode&) = delete;
-  OtherCode& operator=(const OtherCode&) = delete;
-  ~OtherCode() {
-    SOAK_DRIVER(cuStreamDestroy, stream_);
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() {
     SOAK_DRIVER(cuCtxSetCurrent, nullptr);
     SOAK_DRIVER(cuDevicePrimaryCtxRelease, gpu_);
+  }
+
+ private:
+  CUdevice gpu_ = 0;
+};
+
+/// Code beside ringlane, with a stream and a kernel of its own.
+class OtherCode {
+ public:
+  explicit OtherCode(Commons& commons) : context_(commons.device) {
+    static std::atomic<std::size_t> threads{0};
+    thread_local const std::size_t own = threads++;
+    stream_ = static_cast<CUstream>(commons.foreign_streams.at(own));
   }
 
   [[nodiscard]] CUstream stream() const { return stream_; }
@@ -106,16 +119,25 @@ class OtherCode {
     return std::bit_cast<CUdeviceptr>(buffer.data());
   }
 
-  CUdevice gpu_ = 0;
+  CurrentContext context_;
   CUstream stream_ = nullptr;
 };
 
 }  // namespace
 
+/// They are made first and never destroyed, since either may wait for every kernel.
+void make_foreign_streams(Commons& commons, u64 count) {
+  const CurrentContext context(commons.device);
+  for (CUstream stream = nullptr; commons.foreign_streams.size() < count;) {
+    SOAK_DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    commons.foreign_streams.push_back(stream);
+  }
+}
+
 /// A chain of tasks and foreign calls on one word, which hold_stream and after_stream keep in
 /// order.
 void foreign(Player& player) {
-  const OtherCode other(player.device);
+  const OtherCode other(player.commons);
   const Queue queue = player.queue({.keep_warm = player.one_in(8)});
   u64 expected = player.next();
   const Buffer state = player.device.upload(std::span{&expected, 1});

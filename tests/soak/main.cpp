@@ -133,6 +133,9 @@ void furnish(Commons& commons) {
              settings.seconds, settings.threads, settings.seed);
   std::fflush(stdout);
   commons.program = build(commons.device, embedded::soak_kernels_cu());
+  if (commons.device.capabilities().native_streams) {
+    make_foreign_streams(commons, settings.threads);
+  }
   for (const std::size_t capacity : {64, 4096}) {
     for (const bool ordered : {true, false}) {
       (ordered ? commons.ordered : commons.unordered)

@@ -58,6 +58,7 @@ struct Commons {
   /// A call such as cudaFree waits for every kernel, and keeps launches out meanwhile. As in any
   /// CUDA program, it must not come between two that need each other, whose scenes share this lock.
   std::shared_mutex whole_gpu;
+  std::vector<NativeStream> foreign_streams;  ///< One for each thread.
 };
 
 /// Prints `what`, the seed and the device's dump, and ends the process. Any thread may call it.
@@ -141,6 +142,8 @@ void rally(Player& player);
 void rally_with_kernel(Player& player);
 void meeting(Player& player);
 void foreign(Player& player);
+
+void make_foreign_streams(Commons& commons, u64 count);
 void compiling(Player& player);
 void web(Player& player);
 void graph(Player& player);

@@ -212,7 +212,7 @@ class CudaBackend final : public detail::Backend {
       Application::get()->note_blocking_queue();
     }
     StreamHandle handle =
-        make_stream_handle(gpu_, stream_priority(gpu_, options.priority), options.blocking);
+        context_->stream_pool.take(stream_priority(gpu_, options.priority), options.blocking);
     CUstream stream = handle.get();
     return std::make_unique<Stream>(
         *context_, stream, std::move(handle),
@@ -255,7 +255,7 @@ class CudaBackend final : public detail::Backend {
 
   NativeStream blocking_stream() override {
     std::call_once(made_blocking_stream_, [this] {
-      blocking_stream_ = make_stream_handle(gpu_, gpu_.bottom_priority, true);
+      blocking_stream_ = context_->stream_pool.take(gpu_.bottom_priority, true);
     });
     return blocking_stream_.get();
   }
@@ -266,6 +266,7 @@ class CudaBackend final : public detail::Backend {
     auto* const stream = static_cast<CUstream>(native);
     const auto word =
         std::make_shared<detail::Block>(context_->host_pool.allocate_zeroed(sizeof(u64)));
+    context_->stream_pool.prepare_for_waiter();
     const std::shared_lock gate(context_->waiter_gate);
     check(driver().cuStreamWaitValue64(stream, device_pointer(word->as<u64>()), 1,
                                        CU_STREAM_WAIT_VALUE_GEQ),

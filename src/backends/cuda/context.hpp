@@ -4,6 +4,7 @@
 #include <shared_mutex>
 
 #include "backends/cuda/batch_thread.hpp"
+#include "backends/cuda/event_pool.hpp"
 #include "backends/cuda/linker.hpp"
 #include "backends/cuda/services.hpp"
 #include "backends/cuda/transfers.hpp"
@@ -115,8 +116,9 @@ class Context final : private detail::Allocator {
   detail::BlockPool host_pool{*this, Memory::host};
   detail::BlockPool device_pool{*this, Memory::device};
   EventPool events;
-  Services services{gpu};
-  Transfers transfers{gpu, services, host_pool};
+  StreamPool stream_pool{*this};
+  Services services{gpu, stream_pool};
+  Transfers transfers{gpu, services, stream_pool, host_pool};
   Linker linker{*this};
   BatchThread batch_thread{*this};
   /// Of the kernels that may be waiting: those of the largest in each stream.

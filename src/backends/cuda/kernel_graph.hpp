@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "backends/cuda/handles.hpp"
 #include "backends/cuda/kernel.hpp"
 
 namespace ringlane::cuda {
@@ -37,7 +36,9 @@ class KernelGraph {
 
   CUDA_KERNEL_NODE_PARAMS assign(Node& node, const Call& call);
 
-  GraphHandle graph_;  // Rewriting needs its nodes.
+  // Rewriting needs its nodes.
+  std::unique_ptr<CUgraph_st, decltype(Driver::cuGraphDestroy)> graph_{nullptr,
+                                                                       driver().cuGraphDestroy};
   CUgraphExec executable_ = nullptr;
   CUcontext context_ = nullptr;
   std::vector<Node> nodes_;

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "backends/cuda/batch_planner.hpp"
+#include "backends/cuda/event_pool.hpp"
 #include "backends/cuda/kernel_graph.hpp"
 #include "base/wait.hpp"
 

@@ -70,8 +70,8 @@ class Quiescence {
   std::vector<Stream*> paused_;
 };
 
-/// Instantiating a graph now and then waits for every running kernel too. It is too frequent for a
-/// Quiescence, and needs less: that all work on the GPU will end without the host. This calls
+/// Making a graph or a stream now and then waits for every running kernel too. That is too frequent
+/// for a Quiescence, and needs less: that all work on the GPU will end without the host. This calls
 /// `call` if that is so, keeps it so meanwhile, and returns whether it did. The caller may hold a
 /// stream's locks.
 bool call_if_nothing_waits(Context& context, const std::function<void()>& call);

@@ -100,7 +100,7 @@ std::optional<detail::ClockSample> exchange_clocks(Kernel& kernel, ClockExchange
 
 }  // namespace
 
-Services::Services(const Gpu& gpu) : gpu_(gpu) {
+Services::Services(const Gpu& gpu, StreamPool& streams) : gpu_(gpu), streams_(streams) {
   const ContextScope scope(gpu.context);
   const Quiescence quiescence = Quiescence::of_new_context();
   const Code& code = code_.emplace(gpu, embedded::service_fatbin(), quiescence);
@@ -163,7 +163,7 @@ OwnedCall Services::update(const abi::SignalPort* port, abi::Request request, u6
 OwnedCall Services::read_clock(u64* word) const { return call_of(*read_clock_, {1, 1}, word); }
 
 CUstream Services::own_stream() {
-  std::call_once(made_stream_, [this] { stream_ = make_stream_handle(gpu_, gpu_.top_priority); });
+  std::call_once(made_stream_, [this] { stream_ = streams_.take(gpu_.top_priority); });
   return stream_.get();
 }
 

@@ -7,8 +7,8 @@
 #include <span>
 
 #include "backends/cuda/code.hpp"
-#include "backends/cuda/handles.hpp"
 #include "backends/cuda/kernel.hpp"
+#include "backends/cuda/stream_pool.hpp"
 #include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
@@ -29,7 +29,7 @@ struct OwnedCall {
 class Services {
  public:
   /// Loads the kernels, which waits for those that are running. Throws Error.
-  explicit Services(const Gpu& gpu);
+  Services(const Gpu& gpu, StreamPool& streams);
 
   /// If `done` is not null, each of the copy's threads sets a byte of it as it ends.
   [[nodiscard]] OwnedCall copy(void* to, const void* from, std::size_t size_bytes,
@@ -53,6 +53,7 @@ class Services {
   CUstream own_stream();
 
   const Gpu& gpu_;
+  StreamPool& streams_;
   std::once_flag made_stream_;
   StreamHandle stream_;
 

@@ -193,6 +193,9 @@ std::shared_ptr<void> Stream::record(u64 value) {
 
 /// A second stream runs the children, from when the parent starts, as it may wait for them.
 void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* const> rings) {
+  while (side_streams_.size() < rings.size()) {
+    side_streams_.push_back(context_.stream_pool.take(context_.gpu.top_priority + 1));
+  }
   const u64 share = limits().workers / 4;
   issue(
       [&](CUstream stream, u64 value) {
@@ -200,9 +203,6 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
         if (!parent_word_) {
           parent_word_ = context_.device_pool.allocate(sizeof(u64));
           write_word(stream, parent_word_.as<u64>(), 0);
-        }
-        while (side_streams_.size() < rings.size()) {
-          side_streams_.push_back(make_stream_handle(context_.gpu, context_.gpu.top_priority + 1));
         }
         // The workers of several streams must leave room for their parents.
         const u64 others =

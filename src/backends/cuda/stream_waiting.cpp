@@ -11,6 +11,7 @@ constexpr std::chrono::microseconds kSpinPatience{500};
 // Waiting kernels.
 
 void Stream::note_waiter(u64 value, u64 blocks) {
+  context_.stream_pool.prepare_for_waiter();
   forget_ended_waiters();
   last_waiter_.store(value);
   if (const u64 known = waiting_blocks_.load(); blocks > known) {

@@ -30,8 +30,8 @@ bool needs_staging(const Region& region) {
 /// A stream, and two chunks of pinned memory: the CPU works on one while the GPU has the other.
 class Transfers::Channel {
  public:
-  Channel(const Gpu& gpu, detail::Block staging)
-      : stream_(make_stream_handle(gpu, gpu.top_priority)), staging_(std::move(staging)) {}
+  Channel(StreamHandle stream, detail::Block staging)
+      : stream_(std::move(stream)), staging_(std::move(staging)) {}
 
   [[nodiscard]] CUstream stream() const { return stream_.get(); }
 
@@ -77,8 +77,9 @@ class Transfers::Channel {
   detail::Block staging_;
 };
 
-Transfers::Transfers(const Gpu& gpu, const Services& services, detail::BlockPool& host_pool)
-    : gpu_(gpu), services_(services), host_pool_(host_pool) {}
+Transfers::Transfers(const Gpu& gpu, const Services& services, StreamPool& streams,
+                     detail::BlockPool& host_pool)
+    : gpu_(gpu), services_(services), streams_(streams), host_pool_(host_pool) {}
 
 Transfers::~Transfers() = default;
 
@@ -87,7 +88,8 @@ void Transfers::on_a_channel(Work work) {
   std::unique_lock lock(mutex_);
   // Made only as needed: streams share a few hardware queues, and can stall those they share with.
   if (free_channels_.empty() && channels_ < kChannels) {
-    free_channels_.push_back(std::make_unique<Channel>(gpu_, host_pool_.allocate(kChannelBytes)));
+    free_channels_.push_back(std::make_unique<Channel>(streams_.take(gpu_.top_priority),
+                                                       host_pool_.allocate(kChannelBytes)));
     ++channels_;
   }
   channel_freed_.wait(lock, [&] { return !free_channels_.empty(); });

@@ -20,7 +20,8 @@ namespace ringlane::cuda {
 /// stale.
 class Transfers {
  public:
-  Transfers(const Gpu& gpu, const Services& services, detail::BlockPool& host_pool);
+  Transfers(const Gpu& gpu, const Services& services, StreamPool& streams,
+            detail::BlockPool& host_pool);
   ~Transfers();
 
   void copy(void* to, const void* from, std::size_t size_bytes);
@@ -34,6 +35,7 @@ class Transfers {
 
   const Gpu& gpu_;
   const Services& services_;
+  StreamPool& streams_;
   detail::BlockPool& host_pool_;
   std::mutex mutex_;
   std::condition_variable channel_freed_;

@@ -209,6 +209,7 @@ void refuse_during_capture() {
 DRIVER_CALL(cuStreamCreateWithPriority, CUstream* stream, unsigned flags, int priority) {
   require(flags <= CU_STREAM_NON_BLOCKING);
   give(stream, add_stream(current(), flags, std::clamp(priority, kTopPriority, 0)));
+  ++shared.counts.streams;
 }
 
 DRIVER_CALL(cuStreamCreate, CUstream* stream, unsigned flags) {
@@ -219,6 +220,7 @@ DRIVER_CALL(cuStreamDestroy, CUstream stream) {
   captures.erase(stream);
   checked(stream).capture = nullptr;
   destroy(stream);
+  --shared.counts.streams;
 }
 
 STREAM_CALL(cuStreamGetCtx, CUstream stream, CUcontext* context) {

@@ -1,4 +1,4 @@
-// Owners of the driver's streams, events and graphs. Destroying one does not block.
+// The driver's events, which are reused.
 #pragma once
 
 #include <memory>
@@ -8,24 +8,6 @@
 #include "backends/cuda/driver.hpp"
 
 namespace ringlane::cuda {
-
-template <class Handle, auto Driver::* kDestroy>
-struct Destroyer {
-  void operator()(Handle handle) const { (driver().*kDestroy)(handle); }
-};
-
-using StreamHandle = std::unique_ptr<CUstream_st, Destroyer<CUstream, &Driver::cuStreamDestroy>>;
-using GraphHandle = std::unique_ptr<CUgraph_st, Destroyer<CUgraph, &Driver::cuGraphDestroy>>;
-
-/// A `blocking` stream synchronises with the legacy default stream.
-inline StreamHandle make_stream_handle(const Gpu& gpu, int priority, bool blocking = false) {
-  const ContextScope scope(gpu.context);
-  CUstream stream = nullptr;
-  check(driver().cuStreamCreateWithPriority(
-            &stream, blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING, priority),
-        "make a stream");
-  return StreamHandle(stream);
-}
 
 using Event = std::shared_ptr<CUevent_st>;
 
