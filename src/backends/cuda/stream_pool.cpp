@@ -31,18 +31,24 @@ StreamPool::StreamPool(Context& context) : context_(context) {
 StreamHandle StreamPool::take(int priority, bool blocking) {
   const ContextScope scope(context_.gpu.context);
   const Kind kind{priority, blocking};
+  std::unique_lock lock(mutex_);
+  // An unordered queue's further streams are never blocking.
+  const std::size_t ready = free_[{priority, false}].size();
+  lock.unlock();
+  if (ready <= kReserve / 2) {
+    is_low_.store(true);
+  }
+  if (ready <= kReserve / 4 && has_had_waiter_.load()) {
+    await_refill();
+  }
   CUstream idle = try_take_idle(kind);
-  return {idle != nullptr ? idle : make_when_safe(kind),
+  return {idle != nullptr ? idle : make_stream(priority, blocking),
           [this, kind](CUstream stream) { give_back(kind, stream); }};
 }
 
 CUstream StreamPool::try_take_idle(Kind kind) {
   const std::scoped_lock lock(mutex_);
-  free_.try_emplace({kind.first, false});  // For the further streams of an unordered queue.
   std::deque<CUstream>& streams = free_[kind];
-  if (streams.size() <= kReserve / 2) {
-    is_low_.store(true);
-  }
   const auto found = std::ranges::find(streams, CUDA_SUCCESS, driver().cuStreamQuery);
   if (found == streams.end()) {
     return nullptr;
@@ -52,40 +58,39 @@ CUstream StreamPool::try_take_idle(Kind kind) {
   return idle;
 }
 
-/// If the kernels that wait go on for long, it takes the risk, as cudaStreamCreate would.
-CUstream StreamPool::make_when_safe(Kind kind) {
+/// Kernels that go on waiting may be waiting for the caller, so the last streams are for that.
+void StreamPool::await_refill() {
   constexpr std::chrono::milliseconds kPatience{200};
-  CUstream stream = nullptr;
-  const auto make = [&] { stream = make_stream(kind.first, kind.second); };
   for (detail::Backoff backoff(detail::Awaited::thread, kPatience);
-       !call_if_nothing_waits(context_, make); backoff.hurry()) {
-    const bool has_waiter = context_.waiting_blocks.load() != 0 || context_.has_foreign_waits();
-    if (!has_waiter || has_waited_in_vain_.load()) {
-      return make_stream(kind.first, kind.second);
-    }
+       !try_refill() && !has_waited_in_vain_.load() &&
+       (context_.waiting_blocks.load() != 0 || context_.has_foreign_waits());
+       backoff.hurry()) {
     if (!backoff.pause()) {
       has_waited_in_vain_.store(true);
     }
   }
-  has_waited_in_vain_.store(false);
-  return stream;
 }
 
-void StreamPool::prepare_for_waiter() try {
-  if (!is_low_.load()) {
-    return;
-  }
-  const ContextScope scope(context_.gpu.context);
-  call_if_nothing_waits(context_, [this] {
+bool StreamPool::try_refill() {
+  return call_if_nothing_waits(context_, [this] {
     const std::scoped_lock lock(mutex_);
     for (auto& [kind, streams] : free_) {
-      // Each blocking stream is more for the default stream to order with.
+      // Each blocking stream would be more for the default stream to order with.
       while (!kind.second && streams.size() < kReserve) {
         streams.push_back(make_stream(kind.first, false));
       }
     }
     is_low_.store(false);
+    has_waited_in_vain_.store(false);
   });
+}
+
+void StreamPool::prepare_for_waiter() try {
+  if (is_low_.load()) {
+    has_had_waiter_.store(true);
+    const ContextScope scope(context_.gpu.context);
+    try_refill();
+  }
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): take() reports it, if it matters.
 }
 

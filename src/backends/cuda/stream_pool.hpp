@@ -33,14 +33,16 @@ class StreamPool {
   using Kind = std::pair<int, bool>;  // The arguments of take().
 
   CUstream try_take_idle(Kind kind);
-  CUstream make_when_safe(Kind kind);
+  void await_refill();
+  bool try_refill();
   void give_back(Kind kind, CUstream stream);
 
   Context& context_;
   std::mutex mutex_;
   std::map<Kind, std::deque<CUstream>> free_;  // Oldest first.
   std::atomic<bool> is_low_{true};
-  std::atomic<bool> has_waited_in_vain_{false};
+  std::atomic<bool> has_had_waiter_{false};
+  std::atomic<bool> has_waited_in_vain_{false};  // Since the last refill.
 };
 
 }  // namespace ringlane::cuda
