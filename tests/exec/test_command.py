@@ -110,6 +110,7 @@ class Simulated(ExecTest):
             "NextIsRelativeToTheCaller",
             "BadLaunchFailsAtOnce",
             "UnloadedModuleEndsItsLaunches",
+            "EndWhileTheirWorkIsPending",
             "DestroyedContextLeavesNoCode",
             "FullStreamHoldsUpNoOtherThread",
             "StreamsAreIdleAfterAWait",

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <random>
 #include <set>
 #include <string>
 #include <thread>
@@ -73,6 +74,26 @@ TEST_F(Program, UnloadedModuleEndsItsLaunches) {
 }
 
 // Handles are reused, so the kernel must not be taken for one of a context that has gone.
+// At random times, so that it meets batches, links, runs and garbage at any stage.
+TEST(Contexts, EndWhileTheirWorkIsPending) {
+  std::mt19937 engine(testing::UnitTest::GetInstance()->random_seed());
+  struct Fresh final : Program {
+    void TestBody() override {}
+  };
+  for (int round = 0; round < 12; ++round) {
+    Fresh program;
+    CUstream stream = nullptr;
+    OK(cuStreamCreate(&stream, 0));
+    for (unsigned waits = engine() % 800; waits > 0; --waits) {
+      program.count(1, stream);
+      OK(cuStreamSynchronize(stream));
+    }
+    program.count(static_cast<int>(engine() % 1500), stream);
+    EXPECT_EQ(Program::read(program.counter), program.counted);
+    program.count(static_cast<int>(engine() % 1500));
+  }
+}
+
 TEST_F(Program, DestroyedContextLeavesNoCode) {
   std::string doubling = kPtx;
   doubling.replace(doubling.find("%sum, 1;"), std::strlen("%sum, 1;"), "%sum, 2;");
