@@ -1,5 +1,5 @@
 add_executable(ringlane-linalg ../support/checks.cpp blocks_test.cpp cholesky_test.cpp
-  handle_test.cpp)
+  handle_factor_test.cpp handle_solve_test.cpp handle_test.cpp)
 target_include_directories(ringlane-linalg PRIVATE ..)
 target_link_libraries(ringlane-linalg PRIVATE
   ringlane_internals ringlane_io fmt::fmt GTest::gtest_main)
