@@ -124,9 +124,7 @@ std::optional<Page> Producer::claim() {
       return page;
     }
     // Right behind the delivery thread, it would take each cache line that thread is using.
-    do {
-      backoff.pause();
-    } while (!backoff.has_ticked());
+    backoff.pause_until_tick();
   }
 }
 

@@ -192,4 +192,9 @@ Buffer Program::variable(std::string_view name) const {
 
 const std::string& Program::log() const { return Access::state(*this, "Program").log; }
 
+std::string_view to_string(Path path) {
+  constexpr std::array<std::string_view, 3> kNames{"auto", "resident", "launch"};
+  return kNames.at(static_cast<std::size_t>(path));
+}
+
 }  // namespace ringlane

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
-#include <thread>
 
 namespace ringlane::detail {
 namespace {
@@ -74,12 +73,6 @@ std::string format_duration(Timeout timeout) {
   constexpr double kPerSecond = 1000;
   return milliseconds < kPerSecond ? fmt::format("{:g} ms", milliseconds)
                                    : fmt::format("{:g} s", milliseconds / kPerSecond);
-}
-
-std::uint32_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                         : std::thread::hardware_concurrency();
 }
 
 void Doorbell::sleep(std::uint32_t ticket, std::int64_t timeout_ns) {

@@ -1,11 +1,14 @@
 // How host threads wait: spin while the answer is probably microseconds away, then sleep.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <cstdint>
 #include <limits>
 #include <ringlane/time.hpp>
 #include <string>
+#include <thread>
 
 namespace ringlane::detail {
 
@@ -21,7 +24,11 @@ std::int64_t deadline_ns(std::int64_t start_ns, Timeout timeout);
 std::string format_duration(Timeout timeout);
 
 /// How many cores the process may run on.
-std::uint32_t usable_cores();
+inline std::uint32_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                         : std::thread::hardware_concurrency();
+}
 
 inline void relax() {
 #if defined(__x86_64__)
@@ -80,6 +87,16 @@ class Backoff {
       return true;
     }
     return tick(word, value);
+  }
+
+  /// Pauses for about a microsecond, or one sleep. For a loop whose own test is dear.
+  bool pause_until_tick(const std::uint64_t* word = nullptr, std::uint64_t value = 0) {
+    while (pause(word, value)) {
+      if (has_ticked()) {
+        return true;
+      }
+    }
+    return false;
   }
 
   /// Makes the next pause a tick, unless the wait has been long. For a word that polling moves.

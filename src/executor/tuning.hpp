@@ -84,7 +84,11 @@ inline constexpr u32 kTasksBeforeAdaptingAlone = 200'000;
 // Batches.
 
 inline constexpr u32 kMaxBatchNodes = 64;
-/// Graphs that one stream keeps.
+/// A kernel that takes up to this long gets a copy for dependent launch, which saves 0.3 us, once
+/// so many of its tasks have been batched.
+inline constexpr u32 kDependentKernelNs = 10'000;
+inline constexpr u32 kTasksBeforeCopying = 256;
+/// Graphs that one stream keeps, of plain kernels and of such copies.
 inline constexpr u32 kMaxChains = 96;
 
 }  // namespace ringlane::executor

@@ -2,17 +2,12 @@
 
 #include <algorithm>
 
+#include "base/unique.hpp"
 #include "graph/graph_state.hpp"
 #include "runtime/device_state.hpp"
 
 namespace ringlane::detail {
 namespace {
-
-template <class T>
-void sort_and_deduplicate(std::vector<T>& items) {
-  std::ranges::sort(items);
-  items.erase(std::unique(items.begin(), items.end()), items.end());
-}
 
 bool fits_in_segment(const Work& work, const Backend& backend) {
   const auto* kernel = work.as<KernelWork>();
@@ -29,7 +24,7 @@ void survey(Executable::Unit& unit) {
       ++kernels[kernel->kernel.get()];
     }
   }
-  sort_and_deduplicate(unit.signals);
+  sort_unique(unit.signals);
   unit.kernels.assign(kernels.begin(), kernels.end());
 }
 
@@ -56,8 +51,16 @@ Executable::Executable(const GraphState& graph)
     }
   }
 
+  is_provisional_ = !try_divide(nodes, shape, fits);
+  if (is_provisional_) {
+    try_divide(nodes, shape, std::vector<bool>(nodes.size()));
+  }
+}
+
+bool Executable::try_divide(std::span<const WorkPtr> nodes, const GraphShape& shape,
+                            const std::vector<bool>& fits) {
   const std::vector<u32> unit_of = partition(shape, fits);
-  units_.resize(nodes.empty() ? 0 : std::ranges::max(unit_of) + 1);
+  units_ = std::vector<Unit>(nodes.empty() ? 0 : std::ranges::max(unit_of) + 1);
   for (const u32 node : shape.order()) {
     Unit& unit = units_[unit_of[node]];
     unit.is_segment = fits[node];
@@ -73,12 +76,14 @@ Executable::Executable(const GraphState& graph)
     unit.plan.offsets.push_back(unit.plan.sources.size());
   }
   for (Unit& unit : units_) {
-    sort_and_deduplicate(unit.predecessors);
+    sort_unique(unit.predecessors);
+    survey(unit);
     if (unit.is_segment) {
-      survey(unit);
-      unit.segment = backend.compile(unit.plan);
+      unit.segment = device().backend->compile(unit.plan);
     }
   }
+  return std::ranges::all_of(
+      units_, [](const Unit& unit) { return !unit.segment || unit.segment->try_prepare(); });
 }
 
 bool Executable::can_change(u32 node, const Work& work) const {
@@ -101,13 +106,6 @@ std::vector<NodeChanges> Executable::distribute(const NodeChanges& changes) {
     }
   }
   return by_unit;
-}
-
-NodeChanges Executable::renumber(NodeChanges changes) const {
-  for (auto& [node, work] : changes) {
-    node = locations_[node].index;
-  }
-  return changes;
 }
 
 Path Executable::enqueue(u32 unit_number, const SegmentRun& run, Stream& stream) {

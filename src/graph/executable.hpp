@@ -29,13 +29,13 @@ class Executable : public Resource {
 
   [[nodiscard]] const std::vector<Unit>& units() const { return units_; }
   [[nodiscard]] bool is_one_segment() const { return units_.size() == 1 && units_[0].is_segment; }
+  /// Whether each node is a task, only because a segment could not be prepared.
+  [[nodiscard]] bool is_provisional() const { return is_provisional_; }
 
   /// Whether a node can be given this work without compiling the graph again.
   [[nodiscard]] bool can_change(u32 node, const Work& work) const;
   /// Gives nodes outside segments their changes. Returns those for each unit's segment.
   std::vector<NodeChanges> distribute(const NodeChanges& changes);
-  /// For a graph that is one segment, these changes by its numbers for the nodes.
-  [[nodiscard]] NodeChanges renumber(NodeChanges changes) const;
 
   /// Adds rounds of a unit's segment to the stream, whose lock the caller holds.
   Path enqueue(u32 unit, const SegmentRun& run, Stream& stream);
@@ -46,9 +46,17 @@ class Executable : public Resource {
     u32 index;
   };
 
+  bool try_divide(std::span<const WorkPtr> nodes, const GraphShape& shape,
+                  const std::vector<bool>& fits);
+
+  bool is_provisional_ = false;
   std::vector<Unit> units_;
   std::vector<Location> locations_;  // By node.
   std::vector<bool> fitted_;         // By node: whether it fitted in a segment.
 };
+
+/// Submits the units of the operation's GraphWork as ordinary tasks, round after round, and then
+/// finishes the operation.
+void run_graph(const OperationPtr& operation, Wakeups& wakeups);
 
 }  // namespace ringlane::detail

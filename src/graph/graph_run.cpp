@@ -1,5 +1,4 @@
-#include "graph/graph_run.hpp"
-
+// Running a graph that takes the host to go from one unit or round to the next.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -80,14 +79,10 @@ class GraphRun : public std::enable_shared_from_this<GraphRun> {
         !operation_->device->is_closing.load()) {
       return;
     }
-    const SignalState* awaited = work_.run.until->signal.get();
-    bool is_changed = false;
-    for (const Executable::Unit& unit : work_.executable->units()) {
-      for (const WorkPtr& node : unit.plan.nodes) {
-        node->for_each_signal([&](SignalState& signal) { is_changed |= &signal == awaited; });
-      }
-    }
-    if (!is_changed) {
+    const auto changes_it = [&](const Executable::Unit& unit) {
+      return std::ranges::binary_search(unit.signals, work_.run.until->signal);
+    };
+    if (std::ranges::none_of(work_.executable->units(), changes_it)) {
       const std::string message =
           fmt::format("{} was closed while a graph was repeated until {}",
                       operation_->device->info.id, work_.run.until->describe());

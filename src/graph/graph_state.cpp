@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <bit>
 
+#include "base/unique.hpp"
 #include "runtime/access.hpp"
 #include "runtime/device_state.hpp"
 
@@ -117,14 +118,17 @@ Timepoint GraphState::run(const OperationPtr& operation, const Repeat& repeat) {
     require_here(*this, *run.until->signal);
   }
 
+  // Trying again may take a while, so it is done ever less often.
+  if (executable_ && executable_->is_provisional() && std::has_single_bit(++provisional_runs_)) {
+    executable_ = nullptr;
+  }
   // A run needs the changes that the one before made, so it fails with it. A new executable needs
   // nothing, but must still wait for every old run: one that fails can end before those ahead of
   // it.
   Submission& submission = operation->submission;
   if (executable_ && !runs_.empty() && !runs_.back().failure()) {
     submission.after.push_back({runs_.back()});
-    std::ranges::sort(changed_);
-    changed_.erase(std::unique(changed_.begin(), changed_.end()), changed_.end());
+    sort_unique(changed_);
     for (const u32 node : changed_) {
       run.changes.emplace_back(node, nodes_[node]);
     }
@@ -135,8 +139,8 @@ Timepoint GraphState::run(const OperationPtr& operation, const Repeat& repeat) {
     }
   }
   if (executable_->is_one_segment() && run.rounds == 1) {
-    submission.work =
-        SegmentWork{executable_, 0, {.changes = executable_->renumber(std::move(run.changes))}};
+    submission.work = SegmentWork{
+        executable_, 0, {.changes = std::move(executable_->distribute(run.changes).front())}};
   } else {
     submission.work = GraphWork{executable_, std::move(run)};
   }

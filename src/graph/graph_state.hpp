@@ -56,6 +56,7 @@ class GraphState {
   std::shared_ptr<Executable> executable_;  // Null if it has to be compiled.
   std::vector<u32> changed_;                // Since the last run.
   std::deque<Timepoint> runs_;              // From the first that may not be over.
+  u64 provisional_runs_ = 0;
 };
 
 [[noreturn]] void refuse_graph(const std::string& why);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "executor/tuning.hpp"
 #include "graph/levels.hpp"

@@ -1,7 +1,8 @@
 #include "graph/partition.hpp"
 
-#include <algorithm>
 #include <map>
+
+#include "base/unique.hpp"
 
 namespace ringlane::detail {
 
@@ -25,8 +26,7 @@ std::vector<u32> partition(const GraphShape& shape, const std::vector<bool>& fit
     for (const u32 predecessor : shape.predecessors(node)) {
       before.push_back(unit_of[predecessor]);
     }
-    std::ranges::sort(before);
-    before.erase(std::unique(before.begin(), before.end()), before.end());
+    sort_unique(before);
     if (before.size() == 1 && is_segment[before.front()]) {
       unit_of[node] = before.front();
       continue;

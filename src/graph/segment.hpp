@@ -25,6 +25,8 @@ class Segment {
  public:
   virtual ~Segment() = default;
 
+  /// Returns false if it cannot be run as one command for now. No lock is held.
+  virtual bool try_prepare() { return true; }
   /// How many rounds one command may have now, so that it ends within about a millisecond. With
   /// `tests` set, more than 1 means that it tests SegmentRun::until itself.
   [[nodiscard]] virtual u64 most_rounds(bool tests) const = 0;

@@ -9,7 +9,7 @@ u64 Coverage::stamp() const { return passed_.load() + Process::get().unknown_cal
 void AppStream::make_engine() try {
   std::call_once(made_engine_, [this] {
     engine_owner_ = std::make_unique<cuda::Stream>(
-        context.make_engine(), handle, nullptr, cuda::Stream::Options{.is_blocking = is_blocking});
+        context.make_engine(), handle, nullptr, cuda::Stream::Options{{.blocking = is_blocking}});
     engine_.store(engine_owner_.get(), std::memory_order_release);
   });
 } catch (const Error& error) {

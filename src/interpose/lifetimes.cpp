@@ -86,11 +86,16 @@ CUresult retain_primary(const Invocation& invocation, CUcontext* made, CUdevice 
   return result;
 }
 
+bool is_retained(CUcontext handle) {
+  const std::shared_ptr<cuda::Context> engine = cuda::Context::find(handle);
+  return engine && engine->is_retained.load();
+}
+
 CUresult release_primary(const Invocation& invocation, CUdevice device) {
   const Process::Busy busy;
   const std::scoped_lock lock(primaries().mutex);
   auto& [handle, retains] = primaries().by_device[device];
-  if (retains > 0 && --retains == 0 && !cuda::is_retained(handle) && !cuda::is_exiting()) {
+  if (retains > 0 && --retains == 0 && !is_retained(handle) && !cuda::is_exiting()) {
     close_context(handle);
   }
   return invocation.forward();

@@ -12,7 +12,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "backends/cuda/reasons.hpp"
+#include "backends/cuda/kernel.hpp"
 #include "compile/signature.hpp"
 
 namespace ringlane::interpose {

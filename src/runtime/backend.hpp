@@ -1,7 +1,6 @@
 // The seam between the runtime and a kind of device. docs/back-ends.md walks through it.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -59,6 +58,7 @@ struct ClockSample {
   std::int64_t after_ns = 0;
   std::uint64_t step_ns = 1;  ///< The device clock's resolution.
 
+  [[nodiscard]] std::int64_t width_ns() const { return after_ns - before_ns; }
   /// For a device whose clock is the host's.
   static ClockSample of_host() {
     const std::int64_t now = now_ns();

@@ -328,10 +328,8 @@ void append_extents(Arguments arguments, BoundArguments& bound) {
 }  // namespace
 
 bool bind_plain(const KernelState& kernel, Arguments arguments, PlainArguments& bound) {
-  if (arguments.size() != kernel.info().parameters.size()) {
-    refuse_count(kernel.info(), arguments.size());
-  }
-  if (kernel.argument_bytes > kMaxArgumentBytes || kernel.loaded->validator != nullptr) {
+  if (arguments.size() != kernel.info().parameters.size() ||
+      kernel.argument_bytes > kMaxArgumentBytes || kernel.loaded->validator != nullptr) {
     return false;
   }
   bound.size = kernel.argument_bytes;

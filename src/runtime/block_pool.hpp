@@ -2,9 +2,9 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <ringlane/buffer.hpp>
-#include <utility>
 #include <vector>
 
 namespace ringlane::detail {
@@ -24,28 +24,22 @@ class BlockPool;
 /// Memory from a BlockPool, which must outlive it.
 class Block {
  public:
-  Block() = default;
-  Block(Block&& other) noexcept { *this = std::move(other); }
-  Block& operator=(Block&& other) noexcept {
-    std::swap(pool_, other.pool_);
-    std::swap(address_, other.address_);
-    std::swap(size_bytes_, other.size_bytes_);
-    return *this;
-  }
-  ~Block();
-
   template <class T = std::byte>
   [[nodiscard]] T* as() const {
-    return static_cast<T*>(address_);
+    return static_cast<T*>(address_.get());
   }
   explicit operator bool() const { return address_ != nullptr; }
 
  private:
   friend class BlockPool;
 
-  BlockPool* pool_ = nullptr;
-  void* address_ = nullptr;
-  std::size_t size_bytes_ = 0;
+  struct Release {
+    void operator()(void* address) const noexcept;
+
+    BlockPool* pool;
+    std::size_t size_bytes;
+  };
+  std::unique_ptr<void, Release> address_;
 };
 
 /// Serves small allocations from chunks that it keeps, since a GPU's driver takes long to allocate,
@@ -73,8 +67,7 @@ class BlockPool {
 
   [[nodiscard]] bool pools(std::size_t size_bytes) const;
   static unsigned class_of(std::size_t size_bytes);
-  void* carve(std::size_t size_bytes);
-  void release(void* address, std::size_t size_bytes) noexcept;
+  void* take(unsigned size_class);
 
   Allocator& allocator_;
   Memory memory_;

@@ -33,12 +33,6 @@ constexpr std::uint64_t kLatestDeviceNs = std::uint64_t{1} << 62;
 
 std::int64_t to_ns(const timespec& time) { return (time.tv_sec * kNsPerSecond) + time.tv_nsec; }
 
-std::int64_t read_ns(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return to_ns(time);
-}
-
 std::uint64_t frequency_hz(clockid_t clock) {
   timespec step{};
   clock_getres(clock, &step);
@@ -50,18 +44,17 @@ std::int64_t raw_offset_ns() {
   std::int64_t offset_ns = 0;
   std::int64_t narrowest_ns = std::numeric_limits<std::int64_t>::max();
   for (int attempt = 0; attempt < kTries; ++attempt) {
-    const std::int64_t before_ns = read_ns(CLOCK_MONOTONIC);
-    const std::int64_t raw_ns = read_ns(CLOCK_MONOTONIC_RAW);
-    const std::int64_t width_ns = read_ns(CLOCK_MONOTONIC) - before_ns;
+    const std::int64_t before_ns = now_ns();
+    timespec raw{};
+    clock_gettime(CLOCK_MONOTONIC_RAW, &raw);
+    const std::int64_t width_ns = now_ns() - before_ns;
     if (width_ns < narrowest_ns) {
       narrowest_ns = width_ns;
-      offset_ns = raw_ns - before_ns - (width_ns / 2);
+      offset_ns = to_ns(raw) - before_ns - (width_ns / 2);
     }
   }
   return offset_ns;
 }
-
-std::int64_t width_ns(const ClockSample& sample) { return sample.after_ns - sample.before_ns; }
 
 double span_ns(std::int64_t from_ns, std::int64_t to_ns) {
   return static_cast<double>(to_ns - from_ns);
@@ -100,9 +93,7 @@ ClockReading DeviceClock::read() {
 }
 
 void DeviceClock::refresh() {
-  const auto due = [this] {
-    return read_ns(CLOCK_MONOTONIC) >= refresh_due_ns_.load(std::memory_order_relaxed);
-  };
+  const auto due = [this] { return now_ns() >= refresh_due_ns_.load(std::memory_order_relaxed); };
   if (same_clock_.load(std::memory_order_relaxed) || !due()) {
     return;
   }
@@ -131,11 +122,8 @@ std::size_t DeviceClock::segments() const {
 
 ClockSample DeviceClock::tightest_sample() {
   ClockSample best = sample_();
-  for (int attempt = 1; attempt < kTries && width_ns(best) > kWideBracketNs; ++attempt) {
-    const ClockSample another = sample_();
-    if (width_ns(another) < width_ns(best)) {
-      best = another;
-    }
+  for (int attempt = 1; attempt < kTries && best.width_ns() > kWideBracketNs; ++attempt) {
+    best = std::ranges::min(best, sample_(), {}, &ClockSample::width_ns);
   }
   return best;
 }
@@ -154,8 +142,8 @@ std::int64_t DeviceClock::calibrate() {
 
   // Readings lag by up to a step: this one, and those that will be converted.
   Fix fix{.device_ns = device_ns,
-          .system_ns = sample.before_ns + (width_ns(sample) / 2),
-          .error_ns = (static_cast<double>(width_ns(sample)) / 2) + static_cast<double>(step_ns_)};
+          .system_ns = sample.before_ns + (sample.width_ns() / 2),
+          .error_ns = (static_cast<double>(sample.width_ns()) / 2) + static_cast<double>(step_ns_)};
   if (segments_.empty()) {
     // The first segment also serves all earlier times, so it must keep its rate.
     segments_.push_back({.device_ns = fix.device_ns - 1, .system_ns = fix.system_ns - 1});
@@ -163,7 +151,7 @@ std::int64_t DeviceClock::calibrate() {
     first_error_ns_ = fix.error_ns;
     baseline_ = next_baseline_ = fix;
   } else if (const Fix expected = predict(device_ns);
-             width_ns(sample) > kWideBracketNs && expected.error_ns < fix.error_ns &&
+             sample.width_ns() > kWideBracketNs && expected.error_ns < fix.error_ns &&
              sample.before_ns <= expected.system_ns && expected.system_ns <= sample.after_ns) {
     fix = expected;
   } else {

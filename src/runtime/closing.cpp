@@ -94,9 +94,7 @@ bool drain(DeviceState& device) {
         return false;  // It called exit() from a task, which cannot end.
       }
     }
-    do {
-      backoff.pause();
-    } while (!backoff.has_ticked());
+    backoff.pause_until_tick();
   }
 }
 
@@ -180,7 +178,7 @@ void close_device(const std::shared_ptr<DeviceState>& device) {
 }
 
 DeviceOwner::DeviceOwner(std::shared_ptr<DeviceState> device) : state(std::move(device)) {
-  state->progress.start();
+  state->progress.wake();
   OpenDevices::get().add(state);
 }
 

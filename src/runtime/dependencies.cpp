@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/unique.hpp"
+
 namespace ringlane::detail {
 namespace {
 
@@ -106,8 +108,7 @@ void add_dataflow_dependencies(Operation& operation) {
       buffers.push_back(access.region.buffer.get());
     }
   }
-  std::ranges::sort(buffers);
-  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
+  sort_unique(buffers);
   boost::container::small_vector<std::unique_lock<SpinLock>, 4> locks;
   for (BufferState* buffer : buffers) {
     locks.emplace_back(buffer->dataflow_lock);

@@ -48,14 +48,20 @@ std::shared_ptr<QueueState> DeviceState::make_queue(QueueOptions queue_options) 
 void DeviceState::abandon(const std::shared_ptr<QueueState>& queue) {
   progress.count_warm_queues(queue->options.keep_warm ? -1 : 0);
   // A runtime thread may be inside one of the queue's streams.
-  const bool retired = !is_runtime_thread() && !queue->options.timestamps && queue->try_retire();
+  if (!retire_or_keep(queue, !is_runtime_thread() && !queue->options.timestamps)) {
+    progress.request_maintenance();
+  }
+}
+
+bool DeviceState::retire_or_keep(const std::shared_ptr<QueueState>& queue, bool may_retire) {
+  const bool is_retired = may_retire && queue->try_retire();
   const std::scoped_lock lock(queues_mutex_);
-  if (retired) {
+  if (is_retired) {
     queues_.erase(queue->identity->id);
   } else {
     abandoned_.push_back(queue);
-    progress.request_maintenance();
   }
+  return is_retired;
 }
 
 QueueState& DeviceState::internal_queue() {
@@ -114,15 +120,8 @@ bool DeviceState::poll_queues() {
   std::unique_lock lock(queues_mutex_);
   std::vector<std::shared_ptr<QueueState>> candidates = std::exchange(abandoned_, {});
   lock.unlock();
-  for (std::shared_ptr<QueueState>& queue : candidates) {
-    const bool retired = queue->try_retire();
-    const std::scoped_lock relock(queues_mutex_);
-    if (retired) {
-      queues_.erase(queue->identity->id);
-    } else {
-      abandoned_.push_back(std::move(queue));
-      more = true;
-    }
+  for (const std::shared_ptr<QueueState>& queue : candidates) {
+    more |= !retire_or_keep(queue, true);
   }
   return more;
 }

@@ -94,6 +94,7 @@ struct DeviceState : std::enable_shared_from_this<DeviceState> {
 
   [[noreturn]] void refuse_forked() const;
   void fail_unfinished();
+  bool retire_or_keep(const std::shared_ptr<QueueState>& queue, bool may_retire);
 
   std::mutex queues_mutex_;
   std::map<u64, std::shared_ptr<QueueState>> queues_;  // By id.

@@ -31,17 +31,6 @@ std::string describe(Operation& operation) {
   return line;
 }
 
-void explain_full_queue(const Timepoint& oldest, const QueueIdentity& queue) {
-  std::string cause = oldest.timeline ? title_of(oldest) + " has not ended" : "no task has ended";
-  if (const std::optional<SignalWait> condition = awaited_condition(oldest)) {
-    cause += ": it awaits " + condition->describe();
-  }
-  fmt::print(stderr,
-             "ringlane: a submission has waited {} for room in queue '{}', where {}. If only this "
-             "thread can change that, raise QueueOptions::capacity_tasks.\n",
-             format_duration(kLongWait), *queue.name, cause);
-}
-
 }  // namespace
 
 std::optional<SignalWait> awaited_condition(const Timepoint& task) {
@@ -105,7 +94,14 @@ bool explain_long_wait(const Backoff& backoff, const Timepoint& oldest,
   if (Timeout(backoff.waited_ns()) < kLongWait) {
     return false;
   }
-  explain_full_queue(oldest, queue);
+  std::string cause = oldest.timeline ? title_of(oldest) + " has not ended" : "no task has ended";
+  if (const std::optional<SignalWait> condition = awaited_condition(oldest)) {
+    cause += ": it awaits " + condition->describe();
+  }
+  fmt::print(stderr,
+             "ringlane: a submission has waited {} for room in queue '{}', where {}. If only this "
+             "thread can change that, raise QueueOptions::capacity_tasks.\n",
+             format_duration(kLongWait), *queue.name, cause);
   return true;
 }
 
@@ -114,9 +110,7 @@ void await_room_in(const Timepoint& oldest, const QueueIdentity& queue) {
   Backoff backoff(device.awaited());
   for (bool explained = false; !oldest.poll();) {
     explained = explained || explain_long_wait(backoff, oldest, queue);
-    do {
-      backoff.pause(oldest.timeline->word(), oldest.value);
-    } while (!backoff.has_ticked());
+    backoff.pause_until_tick(oldest.timeline->word(), oldest.value);
   }
   device.throw_if_lost();
 }

@@ -1,6 +1,5 @@
 #include "runtime/failure.hpp"
 
-#include <algorithm>
 #include <ranges>
 
 namespace ringlane::detail {

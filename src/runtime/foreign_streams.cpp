@@ -16,11 +16,9 @@ void await_settled(const Timepoint& task) {
   Backoff backoff(Awaited::thread, kPatience);
   while (task.unsettled() != nullptr && !is_runtime_thread() && !awaited_condition(task)) {
     task.timeline->poll(task.value);
-    do {
-      if (!backoff.pause(task.timeline->word(), task.value)) {
-        return;
-      }
-    } while (!backoff.has_ticked());
+    if (!backoff.pause_until_tick(task.timeline->word(), task.value)) {
+      return;
+    }
   }
 }
 

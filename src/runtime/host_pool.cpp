@@ -1,6 +1,7 @@
 #include "runtime/host_pool.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/thread.hpp"
 
@@ -18,26 +19,21 @@ void set_thread_role(ThreadRole role) { current_role = role; }
 
 ThreadRole thread_role() { return current_role; }
 
-HostPool::HostPool() : shared_(std::make_shared<Shared>()) {}
-
-HostPool::~HostPool() { stop(); }
-
 bool HostPool::post(std::function<void()> job, Priority priority) {
   static const std::size_t cores = std::max(2U, std::thread::hardware_concurrency());
   const std::scoped_lock lock(shared_->mutex);
-  if (shared_->threads == 0) {
+  const std::size_t busy = shared_->running + shared_->waiting;
+  if (busy >= shared_->threads && shared_->threads < cores) {
     add_thread();
   }
   shared_->jobs[static_cast<std::size_t>(priority)].push_back(std::move(job));
   ++shared_->waiting;
-  if (shared_->running + shared_->waiting > shared_->threads && shared_->threads < cores) {
-    try_add_thread();
-  }
   shared_->wanted.notify_one();
-  return shared_->running + shared_->waiting <= shared_->threads;
+  return busy < shared_->threads;
 }
 
-void HostPool::add_thread() {
+/// If the system refuses, jobs wait for the threads that there are.
+void HostPool::add_thread() try {
   std::thread thread = start_thread("host tasks", [shared = shared_] { serve(shared); });
   ++shared_->threads;
   if (shared_->stopping) {
@@ -45,12 +41,9 @@ void HostPool::add_thread() {
   } else {
     threads_.push_back(std::move(thread));
   }
-}
-
-void HostPool::try_add_thread() {
-  try {
-    add_thread();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): jobs wait for the threads there are.
+} catch (const Error&) {
+  if (shared_->threads == 0) {
+    throw;
   }
 }
 
@@ -62,7 +55,7 @@ bool HostPool::grow_if_stalled(std::int64_t now) {
     progress_ns_ = now;
   } else if (now - progress_ns_ > kStalledNs && shared_->threads < kMaxThreads) {
     progress_ns_ = now;
-    try_add_thread();
+    add_thread();
   }
   return shared_->waiting != 0;
 }
@@ -73,20 +66,14 @@ bool HostPool::idle() const {
 }
 
 void HostPool::stop() {
-  std::vector<std::thread> threads;
-  {
-    const std::scoped_lock lock(shared_->mutex);
-    shared_->stopping = true;
-    threads.swap(threads_);
-  }
+  std::unique_lock lock(shared_->mutex);
+  shared_->stopping = true;
+  std::vector<std::thread> threads = std::exchange(threads_, {});
+  lock.unlock();
   shared_->wanted.notify_all();
   const bool can_join = idle();
   for (std::thread& thread : threads) {
-    if (can_join) {
-      thread.join();
-    } else {
-      thread.detach();
-    }
+    can_join ? thread.join() : thread.detach();
   }
 }
 

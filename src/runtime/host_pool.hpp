@@ -28,10 +28,10 @@ void set_thread_role(ThreadRole role);
 /// and more while none makes progress, since host functions may wait for one another. Thread-safe.
 class HostPool {
  public:
-  HostPool();
+  HostPool() = default;
   HostPool(const HostPool&) = delete;
   HostPool& operator=(const HostPool&) = delete;
-  ~HostPool();
+  ~HostPool() { stop(); }
 
   /// The job must not throw. It is destroyed on the thread that ran it. Returns false if it has to
   /// wait for a thread, so that grow_if_stalled() should be called now and then.
@@ -60,9 +60,8 @@ class HostPool {
 
   static void serve(const std::shared_ptr<Shared>& shared);
   void add_thread();
-  void try_add_thread();
 
-  std::shared_ptr<Shared> shared_;  // Threads may outlive the pool.
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();  // Threads may outlive the pool.
   std::vector<std::thread> threads_;
   std::uint64_t started_when_checked_ = 0;
   std::int64_t progress_ns_ = 0;

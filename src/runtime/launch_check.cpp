@@ -6,14 +6,7 @@
 
 #include "runtime/device_state.hpp"
 
-namespace ringlane {
-
-std::string_view to_string(Path path) {
-  constexpr std::array<std::string_view, 3> kNames{"auto", "resident", "launch"};
-  return kNames.at(static_cast<std::size_t>(path));
-}
-
-namespace detail {
+namespace ringlane::detail {
 namespace {
 
 // CUDA's limits, which every back end shares, except that OpenCL devices have their own blocks.
@@ -93,5 +86,4 @@ void check_launch_fully(const KernelState& kernel, const Launch& launch) {
   }
 }
 
-}  // namespace detail
-}  // namespace ringlane
+}  // namespace ringlane::detail

@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "base/thread.hpp"
 #include "runtime/device_state.hpp"
 
 namespace ringlane::detail {
@@ -49,11 +48,8 @@ void Messages::expect(const Timepoint& end) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(senders_, [&](const Timepoint& sender) { return sender.timeline == end.timeline; });
   senders_.push_back(end);
-  if (!thread_.joinable()) {
-    thread_ = start_thread("messages", [this] { serve(); });
-  }
   if (!expecting_.exchange(true)) {
-    bell_.ring();
+    thread_.wake();
     device_.progress.wake();
   }
 }
@@ -70,22 +66,14 @@ std::vector<Timepoint> Messages::senders() {
 
 void Messages::serve() {
   constexpr std::int64_t kIntervalNs = 1'000'000;
-  while (true) {
-    const u32 ticket = bell_.ticket();
-    if (stopping_.load()) {
-      return;
-    }
+  thread_.repeat([this] {
     drain();
-    bell_.sleep(ticket, is_expecting() ? kIntervalNs : kNever);
-  }
+    return is_expecting() ? kIntervalNs : kNever;
+  });
 }
 
 void Messages::stop() {
-  stopping_.store(true);
-  bell_.ring();
-  if (thread_.joinable()) {
-    thread_.join();
-  }
+  thread_.stop();
   const std::scoped_lock lock(mutex_);
   senders_.clear();
 }

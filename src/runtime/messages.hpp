@@ -2,8 +2,8 @@
 #pragma once
 
 #include <mutex>
-#include <thread>
 
+#include "base/service_thread.hpp"
 #include "runtime/block_pool.hpp"
 #include "runtime/timeline.hpp"
 
@@ -44,9 +44,7 @@ class Messages {
   std::mutex mutex_;
   std::vector<Timepoint> senders_;  // The last of each stream.
   std::atomic<bool> expecting_{false};
-  std::atomic<bool> stopping_{false};
-  Doorbell bell_;
-  std::thread thread_;
+  ServiceThread thread_{"messages", [this] { serve(); }};
 };
 
 }  // namespace ringlane::detail

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/thread.hpp"
 #include "runtime/device_state.hpp"
 
 namespace ringlane::detail {
@@ -16,14 +15,8 @@ constexpr std::int64_t kLingerNs = 50'000;
 
 }  // namespace
 
-void Progress::start() {
-  thread_ = start_thread("progress", [this] { run(); });
-}
-
 void Progress::stop() {
-  stopping_.store(true);
-  wake();
-  thread_.join();
+  thread_.stop();
   const std::scoped_lock lock(poll_lock_, news_lock_);
   new_streams_.clear();
   streams_.clear();
@@ -154,11 +147,7 @@ void Progress::run() {
   set_thread_role(ThreadRole::runtime);
   std::int64_t active_ns = now_ns();
   std::int64_t maintained_ns = 0;
-  while (true) {
-    const u32 ticket = bell_.ticket();
-    if (stopping_.load()) {
-      return;
-    }
+  thread_.repeat([&]() -> std::int64_t {
     const bool had_news = has_news_.load();
     const bool found = poll();
     const std::int64_t now = now_ns();
@@ -179,12 +168,12 @@ void Progress::run() {
     const std::int64_t spin_ns = watches && !shares_cores ? kSpinNs : kLingerNs;
     if (idle_ns < spin_ns || (watches && warm_queues_.load() != 0)) {
       shares_cores || idle_ns > kLingerNs ? std::this_thread::yield() : relax();
-    } else if (watches) {
-      bell_.sleep(ticket, std::min(idle_ns / 8, kMaintenanceIntervalNs));
-    } else {
-      bell_.sleep(ticket, wants_maintenance() ? kMaintenanceIntervalNs : kNever);
+      return 0;
     }
-  }
+    return watches               ? std::min(idle_ns / 8, kMaintenanceIntervalNs)
+           : wants_maintenance() ? kMaintenanceIntervalNs
+                                 : kNever;
+  });
 }
 
 }  // namespace ringlane::detail

@@ -3,8 +3,8 @@
 
 #include <map>
 #include <set>
-#include <thread>
 
+#include "base/service_thread.hpp"
 #include "runtime/operation.hpp"
 
 namespace ringlane::detail {
@@ -16,7 +16,7 @@ class Progress {
  public:
   explicit Progress(DeviceState& device) : device_(device) {}
 
-  void start();
+  void wake() { thread_.wake(); }
   void stop();
 
   /// An operation has subscribed to it. Nothing is polled that wakes its subscribers by itself.
@@ -34,7 +34,6 @@ class Progress {
       wake();
     }
   }
-  void wake() { bell_.ring(); }
 
   /// While the count is not 0, the thread polls without sleeping.
   void count_warm_queues(int change) { warm_queues_ += change; }
@@ -47,11 +46,9 @@ class Progress {
   bool expire_deadlines(std::int64_t now);
 
   DeviceState& device_;
-  Doorbell bell_;
   std::atomic<bool> needs_maintenance_{false};
-  std::atomic<bool> stopping_{false};
   std::atomic<int> warm_queues_{0};
-  std::thread thread_;
+  ServiceThread thread_{"progress", [this] { run(); }};
 
   // What other threads have added since the last poll.
   SpinLock news_lock_;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "graph/graph_run.hpp"
+#include "graph/executable.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/diagnosis.hpp"
 #include "runtime/foreign_streams.hpp"
@@ -141,16 +141,12 @@ Timepoint QueueState::submit(const OperationPtr& operation, bool traced) {
   Wakeups wakeups;
   Lock lock(lock_);
   await_room(lock);
-  operation->is_traced = traced && options.timestamps;
-  enter(operation, wakeups);
-  return operation->end();
+  return enter(operation, traced, wakeups);
 }
 
 Timepoint QueueState::submit(const OperationPtr& operation, bool traced, Wakeups& wakeups) {
   const Lock lock(lock_);
-  operation->is_traced = traced && options.timestamps;
-  enter(operation, wakeups);
-  return operation->end();
+  return enter(operation, traced, wakeups);
 }
 
 /// A host task does not wait, since the tasks ahead may be waiting for it. Nor does an unordered
@@ -173,9 +169,7 @@ void QueueState::await_room(Lock& lock) {
         std::ignore = stream->at(stream->stream().completed() + 1).poll();
       }
       explained = explained || explain_long_wait(backoff, oldest, *identity);
-      do {
-        backoff.pause();
-      } while (!backoff.has_ticked());
+      backoff.pause_until_tick();
     }
     lock.lock();
     known_room_ = is_gated ? options.capacity_tasks : known_room_;
@@ -183,8 +177,9 @@ void QueueState::await_room(Lock& lock) {
   known_room_ -= known_room_ == 0 ? 0 : 1;
 }
 
-void QueueState::enter(const OperationPtr& operation, Wakeups& wakeups) {
+Timepoint QueueState::enter(const OperationPtr& operation, bool traced, Wakeups& wakeups) {
   Submission& submission = operation->submission;
+  operation->is_traced = traced && options.timestamps;
   operation->name = &submission.work.name();
   operation->submitted_ns = now_ns();
   operation->key = {identity->id, ++operation_count_ | kOperationBit};
@@ -199,7 +194,8 @@ void QueueState::enter(const OperationPtr& operation, Wakeups& wakeups) {
   if (options.ordered) {
     set_direct(false);
     if (poison_ && poison_->affects(operation->submitted_ns)) {
-      return fail(operation, poison_->error, wakeups);
+      fail(operation, poison_->error, wakeups);
+      return operation->end();
     }
     poison_ = nullptr;
   }
@@ -214,6 +210,7 @@ void QueueState::enter(const OperationPtr& operation, Wakeups& wakeups) {
   if (is_blocking && !is_seen_by_default_stream(operation->end())) {
     note_unseen_task(*this);
   }
+  return operation->end();
 }
 
 /// A point that comes after the work that the default stream has been given so far.

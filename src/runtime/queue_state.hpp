@@ -82,7 +82,7 @@ class QueueState : public std::enable_shared_from_this<QueueState> {
   using Lock = std::unique_lock<SpinLock>;
 
   void await_room(Lock& lock);
-  void enter(const OperationPtr& operation, Wakeups& wakeups);
+  Timepoint enter(const OperationPtr& operation, bool traced, Wakeups& wakeups);
   void advance(OperationPtr operation, Wakeups& wakeups);
   bool try_start(const OperationPtr& operation, Wakeups& wakeups);
   void start_on_stream(const OperationPtr& operation, Wakeups& wakeups);

@@ -4,17 +4,13 @@
 
 #include <algorithm>
 
+#include "base/unique.hpp"
 #include "runtime/device_state.hpp"
 
 namespace ringlane::detail {
 namespace {
 
 constexpr u64 kOpenEnd = ~u64{0};
-
-u64 next_stream_id() {
-  static std::atomic<u64> count{0};
-  return ++count;
-}
 
 }  // namespace
 
@@ -38,7 +34,7 @@ StreamTimeline::StreamTimeline(std::shared_ptr<DeviceState> owner,
       queue(std::move(identity)),
       options(stream_options),
       stream_(device->backend->make_stream(options, *this)),
-      id_(next_stream_id()) {
+      id_(unique_id()) {
   word_ = stream_->word();
 }
 

@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "base/integers.hpp"
 #include "runtime/failure.hpp"

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
+#include <map>
 #include <nlohmann/json.hpp>
-#include <queue>
+#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -18,20 +18,17 @@ namespace {
 
 constexpr int kFormatVersion = 1;
 
-// Most callers ask for a task that has just ended, and so never need the index.
-constexpr std::size_t kRecentEvents = 16;
-
 // Reserving costs only addresses, and saves moving the events while tasks run.
 constexpr std::size_t kMaxReservedEvents = std::size_t{1} << 20;
 
-/// A JSON string. Bytes that are not UTF-8 become U+FFFD.
-std::string json_string(const std::string& text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+using Json = nlohmann::ordered_json;
+
+/// Bytes that are not UTF-8 become U+FFFD.
+std::string text_of(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string microseconds(std::int64_t duration_ns) {
-  return fmt::format("{:.3f}", static_cast<double>(duration_ns) / 1e3);
-}
+double microseconds(std::int64_t duration_ns) { return static_cast<double>(duration_ns) / 1e3; }
 
 /// An event as it is drawn.
 struct Slice {
@@ -59,31 +56,23 @@ std::string row_name(const TraceEvent& event, std::size_t row_in_queue) {
 
 /// Gives each of one queue's slices, which are sorted by start, the topmost free row.
 void assign_rows(std::span<Slice> slices, std::vector<std::string>& row_names) {
-  using Busy = std::pair<std::int64_t, std::size_t>;  // Until when, and which row.
-  std::priority_queue<Busy, std::vector<Busy>, std::greater<>> busy;
-  std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>> vacant;
-  std::vector<Slice*> last_in_row;
+  std::multimap<std::int64_t, Slice*> busy;  // By their ends.
+  std::set<std::size_t> vacant;
   const std::size_t first_row = row_names.size();
 
   for (Slice& slice : slices) {
-    for (; !busy.empty() && busy.top().first <= slice.start_ns; busy.pop()) {
-      vacant.push(busy.top().second);
+    for (; !busy.empty() && busy.begin()->first <= slice.start_ns; busy.erase(busy.begin())) {
+      // Slices that touch can overlap once a viewer has rounded them, so keep them 1 ns apart.
+      Slice& ended = *busy.begin()->second;
+      ended.end_ns = std::max(ended.start_ns, std::min(ended.end_ns, slice.start_ns - 1));
+      vacant.insert(ended.row);
     }
     if (vacant.empty()) {
-      vacant.push(last_in_row.size());
-      row_names.push_back(row_name(*slice.event, last_in_row.size()));
-      last_in_row.push_back(nullptr);
+      vacant.insert(row_names.size());
+      row_names.push_back(row_name(*slice.event, row_names.size() - first_row));
     }
-    const std::size_t row = vacant.top();
-    vacant.pop();
-    busy.emplace(slice.end_ns, row);
-    slice.row = first_row + row;
-
-    // Slices that touch can overlap once a viewer has rounded them, so keep them 1 ns apart.
-    Slice* previous = std::exchange(last_in_row[row], &slice);
-    if (previous != nullptr && previous->end_ns == slice.start_ns) {
-      previous->end_ns = std::max(previous->start_ns, previous->end_ns - 1);
-    }
+    slice.row = vacant.extract(vacant.begin()).value();
+    busy.emplace(slice.end_ns, &slice);
   }
 }
 
@@ -102,94 +91,67 @@ Layout lay_out(const std::vector<TraceEvent>& events) {
     return std::tuple(slice.event->key.queue, slice.start_ns, slice.end_ns,
                       slice.event->key.number);
   });
+  const auto queue_of = [](const Slice& slice) { return slice.event->key.queue; };
   for (auto first = layout.slices.begin(); first != layout.slices.end();) {
-    const auto last = std::find_if(first, layout.slices.end(), [&](const Slice& slice) {
-      return slice.event->key.queue != first->event->key.queue;
-    });
-    assign_rows({first, last}, layout.row_names);
-    first = last;
+    const auto last = std::ranges::upper_bound(layout.slices, queue_of(*first), {}, queue_of);
+    assign_rows({std::exchange(first, last), last}, layout.row_names);
   }
   return layout;
 }
 
-/// Appends trace events, one to a line. Rows are the threads of process 1, numbered from 2, since
-/// viewers take thread 1 for the process's main thread.
-class EventWriter {
- public:
-  EventWriter(std::string& text, const Layout& layout) : text_(text), layout_(layout) {}
-
-  void write_names(const std::string& device_name) {
-    append(R"("ph":"M","name":"process_name","args":{{"name":{}}})", json_string(device_name));
-    for (std::size_t row = 0; row < layout_.row_names.size(); ++row) {
-      append(R"("tid":{},"ph":"M","name":"thread_name","args":{{"name":{}}})", thread(row),
-             json_string(layout_.row_names[row]));
-      append(R"("tid":{},"ph":"M","name":"thread_sort_index","args":{{"sort_index":{}}})",
-             thread(row), row);
-    }
+/// Trace events, one to a line. Rows are the threads of process 1, numbered from 2, since viewers
+/// take thread 1 for the process's main thread.
+std::string list_events(const Layout& layout, const std::string& device_name) {
+  std::string text = text_of(
+      {{"pid", 1}, {"ph", "M"}, {"name", "process_name"}, {"args", {{"name", device_name}}}});
+  const auto add = [&](std::size_t row, const char* phase, const std::string& name, Json event) {
+    event.update({{"pid", 1}, {"tid", row + 2}, {"ph", phase}, {"name", name}});
+    text += ",\n" + text_of(event);
+  };
+  const auto moment = [&](std::int64_t time_ns) {
+    return microseconds(time_ns - layout.origin_ns);
+  };
+  for (std::size_t row = 0; row < layout.row_names.size(); ++row) {
+    add(row, "M", "thread_name", {{"args", {{"name", layout.row_names[row]}}}});
+    add(row, "M", "thread_sort_index", {{"args", {{"sort_index", row}}}});
   }
 
-  void write_tasks() {
-    for (const Slice& slice : layout_.slices) {
-      const TraceEvent& event = *slice.event;
-      std::string details;
-      if (event.path != nullptr) {
-        details += R"(,"path":)" + json_string(event.path);
-      }
-      if (!event.label.empty()) {
-        details += R"(,"label":)" + json_string(event.label);
-      }
-      append(R"("tid":{},"ph":"X","cat":"task","name":{},"ts":{},"dur":{},)"
-             R"("args":{{"queue":{},"task":{},"submitted_us":{},"ready_us":{}{}}})",
-             thread(slice.row), json_string(event.name ? *event.name : "task"),
-             moment(slice.start_ns), microseconds(slice.end_ns - slice.start_ns), event.key.queue,
-             event.key.number, moment(event.times.submitted_ns), moment(event.times.ready_ns),
-             details);
+  std::unordered_map<TaskKey, const Slice*, TaskKeyHash> by_key;
+  for (const Slice& slice : layout.slices) {
+    const TraceEvent& event = *slice.event;
+    by_key.emplace(event.key, &slice);
+    Json details{{"queue", event.key.queue},
+                 {"task", event.key.number},
+                 {"submitted_us", moment(event.times.submitted_ns)},
+                 {"ready_us", moment(event.times.ready_ns)}};
+    if (event.path != nullptr) {
+      details["path"] = event.path;
     }
+    if (!event.label.empty()) {
+      details["label"] = event.label;
+    }
+    add(slice.row, "X", event.name ? *event.name : "task",
+        {{"cat", "task"},
+         {"ts", moment(slice.start_ns)},
+         {"dur", microseconds(slice.end_ns - slice.start_ns)},
+         {"args", std::move(details)}});
   }
 
-  /// A viewer ties each end of an arrow to the slice that encloses it, hence the middles.
-  void write_arrows() {
-    std::unordered_map<TaskKey, const Slice*, TaskKeyHash> by_key;
-    for (const Slice& slice : layout_.slices) {
-      by_key.emplace(slice.event->key, &slice);
-    }
-    std::size_t id = 0;
-    for (const Slice& to : layout_.slices) {
-      for (const TaskKey& key : to.event->after) {
-        // The task may be dropped or untraced, or one that a barrier for any did not wait for.
-        const auto found = by_key.find(key);
-        if (found == by_key.end() || found->second->middle_ns() > to.middle_ns()) {
-          continue;
-        }
-        const Slice& from = *found->second;
-        ++id;
-        append(R"("tid":{},"ph":"s","cat":"dependency","name":"after","id":{},"ts":{})",
-               thread(from.row), id, moment(from.middle_ns()));
-        append(R"("tid":{},"ph":"f","bp":"e","cat":"dependency","name":"after","id":{},"ts":{})",
-               thread(to.row), id, moment(to.middle_ns()));
+  // A viewer ties each end of an arrow to the slice that encloses it, hence the middles.
+  std::size_t id = 0;
+  for (const Slice& to : layout.slices) {
+    for (const TaskKey& key : to.event->after) {
+      // The task may be dropped or untraced, or one that a barrier for any did not wait for.
+      if (const Slice* from = by_key[key]; from != nullptr && from->middle_ns() <= to.middle_ns()) {
+        Json arrow{{"cat", "dependency"}, {"id", ++id}, {"ts", moment(from->middle_ns())}};
+        add(from->row, "s", "after", arrow);
+        arrow.update({{"bp", "e"}, {"ts", moment(to.middle_ns())}});
+        add(to.row, "f", "after", arrow);
       }
     }
   }
-
- private:
-  static std::size_t thread(std::size_t row) { return row + 2; }
-
-  [[nodiscard]] std::string moment(std::int64_t system_ns) const {
-    return microseconds(system_ns - layout_.origin_ns);
-  }
-
-  template <class... Args>
-  void append(fmt::format_string<Args...> members, Args&&... arguments) {
-    text_ += std::exchange(separator_, ",\n");
-    text_ += R"({"pid":1,)";
-    fmt::format_to(std::back_inserter(text_), members, std::forward<Args>(arguments)...);
-    text_ += '}';
-  }
-
-  std::string& text_;
-  const Layout& layout_;
-  const char* separator_ = "\n";
-};
+  return text;
+}
 
 }  // namespace
 
@@ -223,12 +185,6 @@ void Trace::add(TraceEvent&& event) {
 std::optional<TaskTimes> Trace::find(TaskKey key) const {
   const std::lock_guard lock(mutex_);
   const std::size_t added = dropped_ + events_.size();
-  for (std::size_t age = 1; age <= std::min(kRecentEvents, events_.size()); ++age) {
-    if (const TraceEvent& event = event_at(added - age); event.key == key) {
-      return event.times;
-    }
-  }
-
   if (index_.size() / 2 > events_.size()) {  // Mostly events that were dropped since.
     index_.clear();
     indexed_ = 0;
@@ -252,19 +208,14 @@ TraceSummary Trace::write(const std::string& path, const std::string& device_nam
   lock.unlock();
 
   const Layout layout = lay_out(events);
-  std::string text = R"({"traceEvents":[)";
-  EventWriter writer(text, layout);
-  writer.write_names(device_name);
-  writer.write_tasks();
-  writer.write_arrows();
-  text += fmt::format(
-      "\n],\n"
-      R"("displayTimeUnit":"ns","otherData":{{"format":"ringlane trace","version":{},"device":{},)"
-      R"("origin_ns":{},"events":{},"dropped":{},"dropped_arrows":{}}}}})"
-      "\n",
-      kFormatVersion, json_string(device_name), layout.origin_ns, summary.events, summary.dropped,
-      dropped_arrows);
-  write_file(path, text);
+  const Json other{{"format", "ringlane trace"},      {"version", kFormatVersion},
+                   {"device", device_name},           {"origin_ns", layout.origin_ns},
+                   {"events", summary.events},        {"dropped", summary.dropped},
+                   {"dropped_arrows", dropped_arrows}};
+  write_file(
+      path,
+      fmt::format("{{\"traceEvents\":[\n{}\n],\n\"displayTimeUnit\":\"ns\",\"otherData\":{}}}\n",
+                  list_events(layout, device_name), text_of(other)));
   return summary;
 }
 

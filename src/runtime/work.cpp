@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "graph/executable.hpp"
@@ -20,12 +19,10 @@ template <class... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;
 };
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 template <class... Cases>
 auto match(const Work& work, Cases... cases) {
-  return std::visit(Overloaded{cases...}, static_cast<const Work::variant&>(work));
+  return std::visit(Overloaded<Cases...>{cases...}, static_cast<const Work::variant&>(work));
 }
 
 Indirection indirection_of(const KernelWork& work) {

@@ -79,6 +79,47 @@ TEST_F(Coexistence, CallsThatWaitForEveryKernelReturnWhileTasksFlow) {
   }
 }
 
+TEST_F(Coexistence, OtherCodesKernelMayWaitForTheLastOfManyTasks) {
+  const Device device = open_gpu();
+  const UserStream stream;
+  for (const unsigned blocks : {1U, device.info().compute_units}) {
+    const Kernel add = basics(device).kernel("add");
+    const Buffer flag = zeros(device, 1);
+    const Buffer counter = zeros(device, 1);
+    const Queue queue = device.make_queue();
+    ASSERT_CUDA(other_code::await_flag(stream.get(), static_cast<int*>(flag.data()), blocks));
+    int tasks = 0;
+    // Long enough for the kernel to be linked, and for freed memory to pile up.
+    for (const auto end = std::chrono::steady_clock::now() + 500ms;
+         std::chrono::steady_clock::now() < end; queue.wait(kHang)) {
+      for (const int last = tasks + 1 + (tasks % 97); tasks < last; ++tasks) {
+        queue.submit(add, {}, counter, 1, 1);
+      }
+      std::ignore = device.allocate(tasks < 10'000 ? 4 << 20 : 1);
+    }
+    EXPECT_EQ(cudaStreamQuery(stream.get()), cudaErrorNotReady);
+    queue.submit(add, {}, flag, 1, 1);
+    ASSERT_CUDA(cudaStreamSynchronize(stream.get()));
+    EXPECT_EQ(contents(counter).front(), tasks);
+  }
+}
+
+TEST_F(Coexistence, AHundredQueuesCanBeMadeBesideAKernelThatWaits) {
+  const Device device = open_gpu();
+  const Kernel add = basics(device).kernel("add");
+  const Kernel await =
+      device.compile("__global__ void await(volatile int* flag) { while (*flag < 100) {} }")
+          .kernel("await");
+  const Buffer flag = zeros(device, 1);
+  const Task waiter = device.make_queue().submit(await, {}, flag);
+  std::vector<Queue> queues;
+  for (int index = 0; index < 100; ++index) {
+    queues.push_back(device.make_queue({.priority = static_cast<Priority>(index % 3)}));
+    queues.back().submit(add, {}, flag, 1, 1).wait(kHang);
+  }
+  waiter.wait(kHang);
+}
+
 TEST_F(Coexistence, ProgramsComeAndGoWhileTasksFlow) {
   const Device device = open_gpu();
   const Queue queue = device.make_queue();

@@ -16,10 +16,10 @@
 #include <vector>
 
 #include "backends/cuda/device/executor_abi.hpp"
-#include "backends/cuda/entry_table.hpp"
 #include "compile/fatbin.hpp"
 #include "compile/image.hpp"
 #include "compile/ptx/adapter.hpp"
+#include "compile/ptx/entry_table.hpp"
 #include "embedded/basics_cu.hpp"
 #include "embedded/executor_light_fatbin.hpp"
 #include "embedded/squares_ptx.hpp"
@@ -130,7 +130,7 @@ TEST_P(ExecutorLink, FitsAWorkerWithSeveralPrograms) {
     }
   }
   symbols.resize(executor::kMaxEntries);
-  const std::string table = cuda::entry_table(symbols);
+  const std::string table = ptx::entry_table(symbols);
   texts.emplace_back(table);
 
   const std::string report = link(texts);
@@ -164,7 +164,7 @@ TEST_P(ExecutorLink, FitsAWorkerWithPortedPrograms) {
     }
   }
   ASSERT_FALSE(kernels.empty());
-  const std::string table = cuda::entry_table(symbols);
+  const std::string table = ptx::entry_table(symbols);
   texts.emplace_back(table);
   const std::string report = link(texts);
   ASSERT_FALSE(HasFailure());

@@ -1,112 +1,19 @@
 // What the CUDA back end asks of the driver, as the simulated GPU counts it.
-#include <fmt/core.h>
-#include <gtest/gtest.h>
+#include "simulated.hpp"
+
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <atomic>
 #include <climits>
 #include <numeric>
 #include <random>
-#include <ringlane/ringlane.hpp>
-#include <thread>
 
 #include "backends/cuda/code.hpp"
-#include "backends/cuda/context.hpp"
-#include "base/wait.hpp"
-#include "executor/tuning.hpp"
-#include "gpu_simulator/gpu_simulator.hpp"
-#include "support/checks.hpp"
 
 namespace ringlane::test {
 namespace {
 
-using gpu_simulator::counts;
 using gpu_simulator::pinning_of;
-
-constexpr std::string_view kHeader = ".version 7.0\n.target sm_75\n.address_size 64\n";
-
-/// PTX for a kernel that makes a word `word * factor + value`.
-std::string step_kernel(std::string_view name, u64 factor, std::string_view directives = "") {
-  return fmt::format(R"(.visible .entry {}(.param .u64 word, .param .u64 value) {} {{
-  .reg .b64 %address, %value, %word;
-  ld.param.u64 %address, [word];
-  ld.param.u64 %value, [value];
-  ld.global.u64 %word, [%address];
-  mad.lo.u64 %word, %word, {}, %value;
-  st.global.u64 [%address], %word;
-  ret;
-}}
-)",
-                     name, directives, factor);
-}
-
-constexpr std::string_view kAwaitKernel = R"(.visible .entry await(.param .u64 word) {
-  .reg .b64 %address, %word;
-  .reg .pred %unset;
-  ld.param.u64 %address, [word];
-again:
-  ld.volatile.global.u64 %word, [%address];
-  setp.eq.u64 %unset, %word, 0;
-  @%unset bra again;
-  ret;
-}
-)";
-
-class Simulated : public testing::Test {
- protected:
-  static constexpr std::array<u64, 5> kFactors{31, 33, 37, 41, 43};
-
-  void TearDown() override {
-    queue_.wait(kPatience);
-    EXPECT_EQ(counts().spoilt_captures, before_.spoilt_captures);
-  }
-
-  Program compile_steps() const {
-    std::string text(kHeader);
-    for (const u64 factor : kFactors) {
-      text += step_kernel(fmt::format("step{}", factor), factor);
-    }
-    return device_.compile(text.append(kAwaitKernel));
-  }
-
-  Task step(Path path = Path::automatic, u64 factor = kFactors[0]) {
-    ++steps_;
-    expected_ = expected_ * factor + steps_;
-    return queue_.submit(program_.kernel(fmt::format("step{}", factor)), {.path = path}, word_,
-                         steps_);
-  }
-
-  /// Whether the steps so far come to run, with no call that could flush them.
-  [[nodiscard]] bool steps_run_unasked() const {
-    const std::atomic_ref word(*static_cast<u64*>(word_.data()));
-    return eventually([&] { return word.load() == expected_; });
-  }
-
-  [[nodiscard]] u64 tasks_on(Path path) const {
-    u64 tasks = 0;
-    for (const KernelReport& row : device_.report()) {
-      tasks += row.path == path ? row.tasks : 0;
-    }
-    return tasks;
-  }
-
-  Buffer zero_word() const {
-    const Buffer word = device_.allocate(sizeof(u64), Memory::host);
-    word.fill(u64{0});
-    return word;
-  }
-
-  const Device device_ = Device::open("cuda:0");
-  const Program program_ = compile_steps();
-  const Queue queue_ = device_.make_queue();
-  const Buffer word_ = zero_word();
-  const gpu_simulator::Counts before_ = counts();
-  u64 steps_ = 0;
-  u64 expected_ = 0;
-};
 
 // It is the first test, so it sees the process's first launches.
 TEST_F(Simulated, AShortProgramMakesNoGraphAndLinksNothing) {
@@ -133,6 +40,50 @@ TEST_F(Simulated, PendingLaunchesAreBatchedInOrder) {
   EXPECT_EQ(tasks_on(Path::resident), 0U);
 }
 
+TEST_F(Simulated, ABatchThatTheDriverRefusesIsLaunchedKernelByKernel) {
+  if (detail::usable_cores() == 1) {
+    GTEST_SKIP() << "launches are batched only beside a second core";
+  }
+  gpu_simulator::refuse_graph_launches(true);
+  EXPECT_TRUE(eventually([&] {
+    for (int task = 0; task < 500; ++task) {
+      step(Path::launch);
+    }
+    return steps_run_unasked() && counts().nodes_rewritten > before_.nodes_rewritten;
+  }));
+  gpu_simulator::refuse_graph_launches(false);
+}
+
+TEST_F(Simulated, AChainComesToUseDependentLaunch) {
+  // No worker has room for such a block, so the graph cannot be a schedule.
+  const Launch launch{.shared_bytes = executor::kMaxArenaBytes + 1};
+  const Graph graph = queue_.record([&] {
+    for (int node = 0; node < 20; ++node) {
+      queue_.submit(program_.kernel("step31"), launch, word_, 1);
+    }
+  });
+  EXPECT_TRUE(eventually([&] {
+    queue_.submit(graph).wait(kPatience);
+    for (int node = 0; node < 20; ++node) {
+      expected_ = expected_ * 31 + 1;
+    }
+    return counts().programmatic_edges > before_.programmatic_edges;
+  }));
+  EXPECT_TRUE(steps_run_unasked());
+}
+
+// A display's watchdog ends any kernel after a few seconds.
+TEST_F(Simulated, EvenADedicatedRunIsReplacedAgainAndAgain) {
+  const Device dedicated = Device::open("cuda:0", {.dedicated = true});
+  const Queue queue = dedicated.make_queue();
+  const Program program = dedicated.compile(std::string(kHeader) + step_kernel("own", 1));
+  queue.submit(program.kernel("own"), {.path = Path::resident}, dedicated.allocate(8), 1)
+      .wait(kPatience);
+  const int launches = counts().launches;
+  EXPECT_TRUE(eventually([&] { return counts().launches > launches + 5; }));
+  EXPECT_LE(counts().running, 3);
+}
+
 TEST_F(Simulated, NoTaskWaitsForALink) {
   gpu_simulator::hold_links(true);
   for (int task = 0; task < 300; ++task) {
@@ -151,95 +102,6 @@ TEST_F(Simulated, ARunLeavesByItselfAndLosesNoTask) {
   }
   EXPECT_TRUE(steps_run_unasked());
   EXPECT_TRUE(eventually([] { return counts().running == 0; }));
-}
-
-TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
-  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
-  std::atomic<bool> is_loaded = false;
-  const std::jthread loader([&] {
-    std::ignore = device_.compile(std::string(kHeader) + step_kernel("other", 1));
-    is_loaded = true;
-  });
-  std::this_thread::sleep_for(10ms);
-  EXPECT_FALSE(is_loaded);
-  EXPECT_EQ(counts().hazards, before_.hazards) << "a call waits for all work, beside the kernel";
-  step();
-  waiter.wait(kPatience);
-  EXPECT_TRUE(eventually([&] { return is_loaded.load(); }));
-}
-
-TEST_F(Simulated, SeveralLoadsLetThatTaskThroughToo) {
-  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
-  std::array<std::jthread, 3> loaders;
-  for (std::jthread& loader : loaders) {
-    loader = std::jthread(
-        [&] { std::ignore = device_.compile(std::string(kHeader) + step_kernel("other", 1)); });
-  }
-  std::this_thread::sleep_for(100ms);
-  for (int queues = 0; queues < 20; ++queues) {
-    std::ignore = device_.make_queue();
-  }
-  step();
-  waiter.wait(kPatience);
-}
-
-TEST_F(Simulated, AGraphGoesWithoutWaitingForARunningKernel) {
-  const Buffer other = zero_word();
-  Graph graph = device_.make_graph();
-  graph.add(program_.kernel("step31"), {.path = Path::launch}, other, 1);
-  queue_.repeat(graph, {.max_rounds = 2}).wait(kPatience);
-  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
-  graph = {};
-  EXPECT_EQ(counts().hazards, before_.hazards);
-  step();
-  waiter.wait(kPatience);
-}
-
-TEST_F(Simulated, NoGraphIsMadeBesideAKernelThatWaits) {
-  const Buffer flag = zero_word();
-  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, flag);
-  Graph graph = device_.make_graph();
-  graph.add(program_.kernel("step31"), {.path = Path::launch}, zero_word(), 1);
-  queue_.repeat(graph, {.max_rounds = 2}).wait(kPatience);
-  for (u64 task = 0; task < u64{4} * executor::kPlainLaunches; ++task) {
-    step(Path::launch);
-  }
-  EXPECT_TRUE(steps_run_unasked());
-  std::atomic_ref(flag.host_span<u64>()[0]).store(1);
-  waiter.wait(kPatience);
-}
-
-TEST_F(Simulated, NoStreamIsMadeOrDestroyedBesideAKernelThatWaits) {
-  const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
-  const int streams = counts().streams;
-  std::vector<Queue> queues(12);
-  std::ranges::generate(queues, [&] { return device_.make_queue(); });
-  EXPECT_EQ(counts().streams, streams);
-  queues.clear();
-  EXPECT_EQ(counts().streams, streams);
-  step();
-  waiter.wait(kPatience);
-}
-
-TEST_F(Simulated, ATaskAfterAResidentOneDoesNotGoBehindAKernelThatWaits) {
-  const Buffer gate = zero_word();
-  const Buffer flag = zero_word();
-  step(Path::resident).wait(kPatience);
-  queue_.submit(program_.kernel("await"), {}, gate);
-  const Task resident = step(Path::resident);
-  const Task waiter = queue_.submit(program_.kernel("await"), {}, flag);
-  device_.make_queue().submit({.after = {resident}}, program_.kernel("step31"), {}, flag, 1);
-  std::atomic_ref(gate.host_span<u64>()[0]).store(1);
-  waiter.wait(kPatience);
-}
-
-TEST_F(Simulated, AResidentKernelThatWaitsLeavesRoomForOthers) {
-  const Buffer flag = zero_word();
-  const Launch wide{.grid = 64, .block = 1024, .path = Path::resident};
-  queue_.submit(program_.kernel("step31"), wide, zero_word(), 1);
-  const Task waiter = queue_.submit(program_.kernel("await"), {.path = Path::resident}, flag);
-  device_.make_queue().submit(program_.kernel("step31"), {}, flag, 1);
-  waiter.wait(kPatience);
 }
 
 // Beside kernels that wait, the second loop's first round is a CUDA graph, which tests nothing.

@@ -12,6 +12,7 @@ struct Counts {
   int launches = 0;  ///< Of kernels, outside graphs.
   int graph_launches = 0;
   int graphs_made = 0;  ///< Instantiations.
+  int programmatic_edges = 0;
   int nodes_rewritten = 0;
   int linked_texts = 0;
   /// Calls that wait for all work, made while a kernel was unfinished. Each might never return.
@@ -37,6 +38,9 @@ void capture(bool capturing);
 
 /// While set, no link completes.
 void hold_links(bool held);
+
+/// While set, cuGraphLaunch finds no memory.
+void refuse_graph_launches(bool refused);
 
 struct LogEntry {
   /// A kernel's symbol, or "copy", "fill", "host function", "wait value" or "write value".

@@ -52,6 +52,7 @@ class PtxAssembly : public testing::Test {
       }
       if (entry.resident) {
         symbols.push_back(entry.symbol);
+        assemble_copy(module, entry.symbol);
       } else {
         refused_.push_back(entry.symbol + ": " + entry.reason);
       }
@@ -65,7 +66,18 @@ class PtxAssembly : public testing::Test {
     return symbols.size();
   }
 
+  void assemble_copy(const Module& module, const std::string& symbol) {
+    if (const std::string text = module.dependent_copy(symbol, "copy"); !text.empty()) {
+      copied_.push_back(symbol);
+      EXPECT_EQ(text.find(".nc"), std::string::npos) << symbol;
+      EXPECT_TRUE(run_ptxas(
+          {"-arch=sm_90", "-c", folder_.write("copy.ptx", text), "-o", folder_ / "copy.o"}))
+          << symbol;
+    }
+  }
+
   compile_test::Folder folder_;
+  std::vector<std::string> copied_;
   std::vector<std::string> refused_;
   std::vector<std::string> waiting_;
 };
@@ -78,6 +90,7 @@ TEST_F(PtxAssembly, NearlyAllConformanceKernelsAreResident) {
   }
   RecordProperty("resident_kernels", static_cast<int>(resident));
   EXPECT_GE(resident, 60U);
+  EXPECT_GE(copied_.size(), resident / 2);
   EXPECT_LE(refused_.size(), resident / 10) << testing::PrintToString(refused_);
 }
 
@@ -105,6 +118,28 @@ TEST_F(PtxAssembly, CompiledKernelsThatWaitAreFound) {
     }})"));
   std::ranges::sort(waiting_);
   EXPECT_EQ(waiting_, (std::vector<std::string>{"grid_barrier", "signalled"}));
+}
+
+TEST_F(PtxAssembly, OnlyAKernelThatStandsAloneIsCopiedForDependentLaunch) {
+  assemble(folder_.write("copies.cu", R"(
+    __device__ int total;
+    __constant__ int step;
+    __device__ __noinline__ int twice(int x) { return 2 * x; }
+    extern "C" {
+    __global__ void alone(const int* __restrict__ in, int* __restrict__ out) {
+      __shared__ int tile[32];
+      extern __shared__ int more[];
+      more[threadIdx.x] = tile[threadIdx.x] = in[threadIdx.x];
+      __syncthreads();
+      out[threadIdx.x] = tile[31 - threadIdx.x] + more[0];
+    }
+    __global__ void counts() { ++total; }
+    __global__ void steps(int* p) { *p += step; }
+    __global__ void calls(int* p) { *p = twice(*p); }
+    __global__ void waits(volatile int* p) { while (*p == 0) {} }
+    __global__ void aligned(int* p) { extern __shared__ __align__(128) int wide[]; *p = wide[*p]; }
+    })"));
+  EXPECT_EQ(copied_, std::vector<std::string>{"alone"});
 }
 
 TEST_F(PtxAssembly, AdaptedCodeHeedsFmadFalse) {

@@ -1,6 +1,5 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,6 +10,7 @@
 #include <fstream>
 #include <ringlane/device.hpp>
 
+#include "base/wait.hpp"
 #include "cli/command.hpp"
 #include "cli/ending.hpp"
 #include "cli/parse.hpp"
@@ -42,11 +42,6 @@ void preload(const std::string& name) {
   }
 }
 
-bool has_one_core() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) == 1;
-}
-
 class ExecCommand final : public Command {
  public:
   Usage usage() override {
@@ -72,7 +67,7 @@ class ExecCommand final : public Command {
       refuse("exec", "no program is named; write 'ringlane exec -- PROGRAM [ARGS...]'");
     }
     // Batching needs a second core, and without it the bookkeeping only costs.
-    if (defers_waits_ || !report_.empty() || !has_one_core()) {
+    if (defers_waits_ || !report_.empty() || detail::usable_cores() > 1) {
       setenv("RINGLANE_EXEC", "1", 1);
       preload("libringlane-interposer.so");
       // AddressSanitizer would refuse to start behind it.

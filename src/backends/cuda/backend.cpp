@@ -9,10 +9,11 @@
 #include "backends/cuda/application.hpp"
 #include "backends/cuda/garbage.hpp"
 #include "backends/cuda/mapping.hpp"
+#include "backends/cuda/memory.hpp"
 #include "backends/cuda/module.hpp"
-#include "backends/cuda/reasons.hpp"
 #include "backends/cuda/segment.hpp"
 #include "backends/cuda/stream.hpp"
+#include "backends/cuda/transfers.hpp"
 #include "backends/factories.hpp"
 
 namespace ringlane::cuda {
@@ -88,6 +89,8 @@ class CudaBackend final : public detail::Backend {
                   fmt::format("{} has room for {} workers, not {}; lower DeviceOptions::workers",
                               info.id, info.compute_units, options.workers));
     }
+    context_->is_retained.store(true);
+    context_->stream_pool.refill();
     ++context_->devices;
   }
   ~CudaBackend() override {
@@ -118,12 +121,11 @@ class CudaBackend final : public detail::Backend {
   }
 
   void copy(void* to, const void* from, std::size_t size_bytes) override {
-    context_->transfers.copy(to, from, size_bytes);
+    copy_now(*context_, to, from, size_bytes);
   }
 
   void fill(void* to, std::size_t size_bytes, std::span<const std::byte> pattern) override {
-    context_->recall_wide_runs();
-    context_->transfers.fill(to, size_bytes, pattern);
+    fill_now(*context_, to, size_bytes, pattern);
   }
 
   std::unique_ptr<detail::Module> load(const detail::Image& image) override {
@@ -155,7 +157,7 @@ class CudaBackend final : public detail::Backend {
     if (kernel.stage() != Kernel::Stage::resident) {
       const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds{1};
       context_->linker.await(kernel, [&] {
-        return context_->has_waiting_kernel() ||
+        return context_->is_busy(&Stream::may_be_waiting) ||
                (context_->linker.is_kept_out() && std::chrono::steady_clock::now() > limit);
       });
     }
@@ -171,12 +173,12 @@ class CudaBackend final : public detail::Backend {
   bool can_run_indirect(const detail::LoadedKernel& loaded, const Launch& launch) override {
     Kernel& kernel = kernel_of(loaded);
     const Extents extents(launch);
-    if (launch.path == Path::launch || launch.cooperative || kernel.profile(extents).is_long() ||
+    const Profile& profile = kernel.profile(extents);
+    if (launch.path == Path::launch || launch.cooperative || profile.is_long() ||
         (kernel.traits().may_wait && extents.blocks() > 1)) {
       return false;
     }
     context_->linker.ask(kernel);
-    const Profile& profile = kernel.profile(extents);
     const bool is_known_short = launch.path == Path::resident || kernel.is_brief(extents) ||
                                 profile.launched.samples() != 0 || kernel.traits().may_wait;
     return kernel.stage() == Kernel::Stage::resident && fits(kernel, extents) && is_known_short;
@@ -211,17 +213,13 @@ class CudaBackend final : public detail::Backend {
     if (options.blocking) {
       Application::get()->note_blocking_queue();
     }
+    context_->stream_pool.refill();
     StreamHandle handle =
         context_->stream_pool.take(stream_priority(gpu_, options.priority), options.blocking);
     CUstream stream = handle.get();
-    return std::make_unique<Stream>(
-        *context_, stream, std::move(handle),
-        Stream::Options{.timed = options.timed,
-                        .keep_warm = options.keep_warm,
-                        .dedicated = options.keep_warm && options_.dedicated,
-                        .is_blocking = options.blocking,
-                        .rereads = options_.reread_packets || !kHostWritesSectorsWhole,
-                        .max_workers = workers()});
+    const Stream::Options own{options, options_.dedicated,
+                              options_.reread_packets || !kHostWritesSectorsWhole, workers()};
+    return std::make_unique<Stream>(*context_, stream, std::move(handle), own);
   }
 
   // The most hardware queues that a GPU has.
@@ -247,9 +245,7 @@ class CudaBackend final : public detail::Backend {
     if (event) {
       flush_application();
       const ContextScope scope(gpu_.context);
-      check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream),
-                                       static_cast<CUevent>(event.get()), 0),
-            kHoldAction);
+      wait_for(static_cast<CUstream>(stream), event.get());
     }
   }
 
@@ -266,37 +262,34 @@ class CudaBackend final : public detail::Backend {
     auto* const stream = static_cast<CUstream>(native);
     const auto word =
         std::make_shared<detail::Block>(context_->host_pool.allocate_zeroed(sizeof(u64)));
-    context_->stream_pool.prepare_for_waiter();
+    context_->stream_pool.refill();
     const std::shared_lock gate(context_->waiter_gate);
     check(driver().cuStreamWaitValue64(stream, device_pointer(word->as<u64>()), 1,
                                        CU_STREAM_WAIT_VALUE_GEQ),
-          kHoldAction);
+          "hold the given CUDA stream");
     context_->release_after(stream, word, true);
     return [word] { abi::store<abi::Order::release>(word->as<u64>(), 1); };
   }
 
   void update_signal(const abi::SignalPort* port, abi::Request request, u64 value) override {
-    const ContextScope scope(gpu_.context);
-    context_->recall_wide_runs();
-    context_->services.update_now(port, request, value);
+    const OwnedCall update = context_->services.update(port, request, value);
+    run_now(*context_, {&update, 1}, "change a signal");
   }
 
   [[nodiscard]] bool parked() const override {
-    const auto lock = context_->lock_streams();
-    return !options_.dedicated && std::ranges::none_of(context_->streams(), &Stream::is_in_run);
+    return !options_.dedicated && !context_->is_busy(&Stream::has_open_run);
   }
 
   [[nodiscard]] std::optional<std::string> fault() override { return context_->fault(); }
 
   detail::ClockSample sample_clock() override {
     const ContextScope scope(gpu_.context);
-    context_->recall_wide_runs();
-    return context_->services.sample_clock(context_->host_pool);
+    context_->recall_runs();
+    return context_->services.sample_clock(context_->host_pool,
+                                           context_->stream_pool.take(gpu_.top_priority).get());
   }
 
  private:
-  static constexpr std::string_view kHoldAction = "hold the given CUDA stream";
-
   static void flush_application() {
     if (Application* application = Application::get()) {
       application->flush();
@@ -310,11 +303,7 @@ class CudaBackend final : public detail::Backend {
   [[nodiscard]] std::optional<std::string> check_cooperative(const Kernel& kernel,
                                                              const Extents& extents) const {
     const ContextScope scope(gpu_.context);
-    int each = 0;
-    check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.description.function,
-                                                               static_cast<int>(extents.threads()),
-                                                               extents.shared_bytes),
-          "work out a kernel's occupancy");
+    const u32 each = kernel.occupancy(extents);
     const u64 most = u64{gpu_.multiprocessors} * each;
     if (extents.blocks() <= most) {
       return std::nullopt;

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "compile/hash.hpp"
+
 namespace ringlane::cuda {
 namespace {
 
@@ -20,15 +22,6 @@ constexpr std::int64_t kLoneCreditNs = 700;
 constexpr std::int64_t kBatchedCreditNs = 1'200;
 constexpr std::int64_t kMaxCreditNs = 4'000'000;
 
-std::uint64_t hash_of(std::span<const std::uint64_t> kernels) {
-  constexpr std::uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
-  std::uint64_t hash = kernels.size();
-  for (const std::uint64_t kernel : kernels) {
-    hash = std::rotl((hash + kernel) * kGoldenRatio, 32);
-  }
-  return hash;
-}
-
 }  // namespace
 
 BatchPlanner::Plan BatchPlanner::plan(std::span<const std::uint64_t> kernels, bool is_idle) {
@@ -37,7 +30,8 @@ BatchPlanner::Plan BatchPlanner::plan(std::span<const std::uint64_t> kernels, bo
   length = length > kMaxOddLength ? std::bit_floor(length) : length;
   const std::size_t shortest = is_idle ? 1 : 2;
   for (bool is_whole_row = true; length >= shortest; length = std::bit_floor(length - 1)) {
-    const std::uint64_t content = hash_of(kernels.first(length));
+    const std::uint64_t content = detail::checksum(
+        {reinterpret_cast<const char*>(kernels.data()), kernels.first(length).size_bytes()});
     if (const auto same = std::ranges::find(chains_, content, &Chain::content);
         same != chains_.end() && same->length == length) {
       return use(*same, content);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
 #include "backends/cuda/garbage.hpp"
@@ -14,41 +15,29 @@ namespace ringlane::cuda {
 namespace {
 
 /// Options for the driver's compiler, which writes to them for as long as it is in use.
-class JitOptions {
- public:
-  JitOptions() {
-    keys_.push_back(CU_JIT_ERROR_LOG_BUFFER);
-    values_.push_back(log_.data());
-    set(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, kLogBytes - 1);
-  }
+struct JitOptions {
+  /// 0 leaves the registers to the compiler.
+  explicit JitOptions(std::uintptr_t max_registers = 0)
+      : size(max_registers != 0 ? 3 : 2),
+        values{log.data(), std::bit_cast<void*>(log.size() - 1),
+               std::bit_cast<void*>(max_registers)} {}
   JitOptions(const JitOptions&) = delete;
   JitOptions& operator=(const JitOptions&) = delete;
-
-  void set(CUjit_option key, std::uintptr_t number) {
-    keys_.push_back(key);
-    values_.push_back(std::bit_cast<void*>(number));
-  }
-
-  [[nodiscard]] unsigned size() const { return keys_.size(); }
-  CUjit_option* keys() { return keys_.data(); }
-  void** values() { return values_.data(); }
 
   /// Throws with the log, and with `code` unless the fault is not the input's.
   [[noreturn]] void refuse(CUresult result, ErrorCode code, std::string_view action) const {
     if (is_fatal(result) || result == CUDA_ERROR_OUT_OF_MEMORY) {
       fail(result, action);
     }
-    const std::string_view log = log_.c_str();
     throw Error(code, fmt::format("cannot {} ({}){}{}", action, describe(result),
-                                  log.empty() ? "" : ":\n", log));
+                                  log[0] == '\0' ? "" : ":\n", log.c_str()));
   }
 
- private:
-  static constexpr std::size_t kLogBytes = 16 << 10;
-
-  std::string log_ = std::string(kLogBytes, '\0');
-  std::vector<CUjit_option> keys_;
-  std::vector<void*> values_;
+  std::string log = std::string(16 << 10, '\0');
+  unsigned size;
+  std::array<CUjit_option, 3> keys{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                                   CU_JIT_MAX_REGISTERS};
+  std::array<void*, 3> values;
 };
 
 /// For a text that the driver has refused.
@@ -62,10 +51,10 @@ void refuse_if_too_new(std::string_view ptx, std::string_view action) {
 /// Needs the context current. Throws Error.
 class Link {
  public:
-  explicit Link(unsigned max_registers) {
-    options_.set(CU_JIT_MAX_REGISTERS, max_registers);
+  explicit Link(unsigned max_registers) : options_(max_registers) {
     CUlinkState state = nullptr;
-    check_step(driver().cuLinkCreate(options_.size(), options_.keys(), options_.values(), &state));
+    check_step(
+        driver().cuLinkCreate(options_.size, options_.keys.data(), options_.values.data(), &state));
     state_.reset(state);
   }
 
@@ -139,12 +128,21 @@ void reserve_stack(CUfunction function) {
   }
 }
 
+CUfunction allow_large_shared_memory(const Gpu& gpu, CUfunction function) {
+  const unsigned most =
+      gpu.max_shared_bytes - attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    static_cast<int>(most)),
+        "allow a kernel large shared memory");
+  return function;
+}
+
 Code::Code(const Gpu& gpu, std::string_view image, const Quiescence& /*proof*/)
     : context_(gpu.context), size_bytes_(image.size()) {
   const ContextScope scope(context_);
   JitOptions options;
-  const CUresult result = driver().cuModuleLoadDataEx(&module_, image.data(), options.size(),
-                                                      options.keys(), options.values());
+  const CUresult result = driver().cuModuleLoadDataEx(&module_, image.data(), options.size,
+                                                      options.keys.data(), options.values.data());
   switch (result) {
     case CUDA_SUCCESS:
       return;

@@ -45,6 +45,9 @@ class Code {
 /// Gives every thread of the context the stack that the kernel needs. Only in a Quiescence.
 void reserve_stack(CUfunction function);
 
+/// Lets its launches ask for as much as the GPU has, and returns it. Needs the context current.
+CUfunction allow_large_shared_memory(const Gpu& gpu, CUfunction function);
+
 /// Empty if the module has no such variable. Needs the context current.
 std::span<std::byte> find_variable(CUmodule module, const std::string& symbol);
 

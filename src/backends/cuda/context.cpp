@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "backends/cuda/garbage.hpp"
+#include "backends/cuda/memory.hpp"
 #include "backends/cuda/stream.hpp"
 
 namespace ringlane::cuda {
@@ -26,14 +28,12 @@ Contexts& contexts() {
 std::shared_ptr<Context> Context::of(CUcontext context) {
   Contexts& known = contexts();
   const std::scoped_lock making(known.making);
-  std::unique_lock lock(known.mutex);
-  if (const auto found = known.by_handle.find(context); found != known.by_handle.end()) {
-    return found->second;
+  if (std::shared_ptr<Context> found = find(context)) {
+    return found;
   }
-  lock.unlock();
   prepare_for_exit();
   const auto made = std::make_shared<Context>(context);
-  lock.lock();
+  const std::scoped_lock lock(known.mutex);
   return known.by_handle[context] = made;
 }
 
@@ -59,12 +59,9 @@ void Context::forget(CUcontext context) {
 }
 
 std::vector<std::shared_ptr<Context>> Context::all() {
-  std::vector<std::shared_ptr<Context>> list;
   const std::scoped_lock lock(contexts().mutex);
-  for (const auto& [handle, context] : contexts().by_handle) {
-    list.push_back(context);
-  }
-  return list;
+  const auto list = contexts().by_handle | std::views::values;
+  return {list.begin(), list.end()};
 }
 
 Context::Context(CUcontext context) : gpu(Gpu::of(context)) {}
@@ -105,6 +102,23 @@ bool Context::flush_streams(const std::function<bool(const Stream&)>& filter) {
   return had_work;
 }
 
+void Context::serve_streams() try {
+  // If there are more threads than cores, the submitter may need this one.
+  constexpr u32 kPassesPerYield = 256;
+  const ContextScope scope(gpu.context);
+  batch_thread.repeat([this, passes = u32{0}]() mutable {
+    ++passes % kPassesPerYield == 0 ? std::this_thread::yield() : detail::relax();
+    std::int64_t sleep_ns = detail::kNever;
+    const auto lock = lock_streams();
+    for (Stream* stream : streams_) {
+      sleep_ns = std::min(sleep_ns, stream->serve(detail::now_ns()));
+    }
+    return sleep_ns;
+  });
+} catch (const Error& error) {
+  set_fault(error.what());
+}
+
 bool Context::has_room_for_run(bool stays) {
   // A GPU runs at most 128 kernels at once, and older ones 32.
   constexpr int kMaxRuns = 16;
@@ -132,7 +146,10 @@ void Context::count_run(u32 workers, int change) {
   wide_runs_ += is_wide(workers) ? change : 0;
 }
 
-void Context::recall_others(const Stream* stream, bool any) {
+void Context::recall_runs(const Stream* stream, bool any) {
+  if ((any ? open_runs_ : wide_runs_).load(std::memory_order_relaxed) == 0) {
+    return;
+  }
   // If the list is changing, a run is left to end by itself, which it soon does.
   if (const std::shared_lock lock(streams_mutex_, std::try_to_lock); lock) {
     for (Stream* other : streams_) {
@@ -176,17 +193,10 @@ void Context::release_ended() {
   });
 }
 
-bool Context::has_waiting_kernel() {
+bool Context::is_busy(const std::function<bool(const Stream&)>& filter) {
   const auto lock = lock_streams();
-  return std::ranges::any_of(streams_, [](const Stream* stream) {
-    return stream->may_be_waiting() && stream->query() == CUDA_ERROR_NOT_READY;
-  });
-}
-
-bool Context::has_possible_waiter() {
-  const std::shared_lock lock(streams_mutex_, std::try_to_lock);
-  return !lock || std::ranges::any_of(streams_, [](const Stream* stream) {
-    return stream->has_unproven_work() && stream->query() == CUDA_ERROR_NOT_READY;
+  return std::ranges::any_of(streams_, [&](const Stream* stream) {
+    return (!filter || filter(*stream)) && stream->query() == CUDA_ERROR_NOT_READY;
   });
 }
 
@@ -196,17 +206,27 @@ bool Context::has_foreign_waits() {
   return std::ranges::any_of(releases_, &Release::may_wait);
 }
 
-bool Context::suits_copy_engine(const void* to, const void* from, std::size_t size_bytes) const {
+// The driver's own ways to ask would spoil a capture by another thread.
+bool Context::look_for_neighbour() try {
+  constexpr std::chrono::milliseconds kPatience{20};  // Other processes may have the GPU.
   const ContextScope scope(gpu.context);
-  const Region target = locate(to, size_bytes);
-  const Region source = locate(from, size_bytes);
-  const auto is_pinned = [](const Region& region) { return region.kind == Region::Kind::pinned; };
-  const auto is_local = [&](const Region& region) {
-    return region.reachable && (is_pinned(region) || region.ordinal == gpu.ordinal);
+  if (!looking_stream_) {
+    looking_stream_ = stream_pool.take(gpu.bottom_priority);  // So that it holds no task up.
+  }
+  const auto is_looking = [&] {
+    return driver().cuStreamQuery(looking_stream_.get()) == CUDA_ERROR_NOT_READY;
   };
-  const auto is_split = [&](const Region& region) { return is_pinned(region) && !region.whole; };
-  return !is_local(target) || !is_local(source) ||
-         !((is_pinned(target) && is_pinned(source)) || is_split(target) || is_split(source));
+  if (!is_looking()) {
+    found_neighbour_ = host_pool.allocate_zeroed(sizeof(u64));
+    launch_now(services.look_for_kernels(found_neighbour_.as<u64>()).call(), looking_stream_.get());
+    for (detail::Backoff backoff(detail::Awaited::device, kPatience);
+         is_looking() && backoff.pause_until_tick();) {
+    }
+    has_neighbour_.store(is_looking() || *found_neighbour_.as<u64>() != 0);
+  }
+  return has_neighbour();
+} catch (const Error&) {
+  return false;  // The context is lost, and runs nothing.
 }
 
 void Context::set_fault(const std::string& cause) {

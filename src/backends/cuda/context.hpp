@@ -3,11 +3,11 @@
 
 #include <shared_mutex>
 
-#include "backends/cuda/batch_thread.hpp"
 #include "backends/cuda/event_pool.hpp"
 #include "backends/cuda/linker.hpp"
 #include "backends/cuda/services.hpp"
-#include "backends/cuda/transfers.hpp"
+#include "backends/cuda/stream_pool.hpp"
+#include "base/service_thread.hpp"
 
 namespace ringlane::cuda {
 
@@ -61,17 +61,9 @@ class Context final : private detail::Allocator {
   /// has them look, at most once a millisecond.
   void tidy_streams();
   void count_run(u32 workers, int change);
-  /// `stream` is about to launch something. Ends the other streams' wide runs, or with `any`, all.
-  void recall_runs(const Stream& stream, bool any) {
-    if ((any ? open_runs_ : wide_runs_).load(std::memory_order_relaxed) != 0) {
-      recall_others(&stream, any);
-    }
-  }
-  void recall_wide_runs() {
-    if (wide_runs_.load(std::memory_order_relaxed) != 0) {
-      recall_others(nullptr, false);
-    }
-  }
+  /// Something is about to be launched, in `stream` unless that is null. Ends the other streams'
+  /// wide runs, or with `any`, all.
+  void recall_runs(const Stream* stream = nullptr, bool any = false);
 
   void count_launch() {
     if (!has_launched_enough()) {
@@ -90,16 +82,15 @@ class Context final : private detail::Allocator {
   void prepare_for_runs();
   /// Keeps `owner` until the work now in the stream has ended. Needs the context current.
   void release_after(CUstream stream, std::shared_ptr<void> owner, bool may_wait = false);
-  /// Whether a kernel that may wait is running or queued. Asks the driver.
-  [[nodiscard]] bool has_waiting_kernel();
-  /// The same for any command that is not known to end by itself. It errs towards true.
-  [[nodiscard]] bool has_possible_waiter();
+  /// Whether a stream for which `filter` holds has work running or queued. Asks the driver.
+  [[nodiscard]] bool is_busy(const std::function<bool(const Stream&)>& filter = nullptr);
   /// Whether a stream that is not ours waits for a task.
   [[nodiscard]] bool has_foreign_waits();
-  /// The driver copies from host to host on the calling thread, once the stream has drained, and
-  /// refuses a range that spans two pinnings.
-  [[nodiscard]] bool suits_copy_engine(const void* to, const void* from,
-                                       std::size_t size_bytes) const;
+  /// Whether a kernel is running that we know nothing of. Only a Quiescence calls it, once our own
+  /// have ended. It errs towards true.
+  bool look_for_neighbour();
+  /// What that last found.
+  [[nodiscard]] bool has_neighbour() const { return has_neighbour_.load(); }
 
   // Its end.
 
@@ -112,15 +103,19 @@ class Context final : private detail::Allocator {
   void stop();
 
   const Gpu gpu;
-  std::atomic<int> devices{0};  ///< Each Device counts itself, and forbids a reset.
+  std::atomic<int> devices{0};           ///< Each Device counts itself, and forbids a reset.
+  std::atomic<bool> is_retained{false};  ///< A Device has kept it for the life of the process.
   detail::BlockPool host_pool{*this, Memory::host};
   detail::BlockPool device_pool{*this, Memory::device};
   EventPool events;
   StreamPool stream_pool{*this};
-  Services services{gpu, stream_pool};
-  Transfers transfers{gpu, services, stream_pool, host_pool};
+  Services services{gpu};
   Linker linker{*this};
-  BatchThread batch_thread{*this};
+  /// Issues pending launches, and renews the runs of warm queues. A submitter leaves launches
+  /// pending only while this polls its stream, so nothing waits for a later call.
+  detail::ServiceThread batch_thread{"batches", [this] { serve_streams(); }};
+  /// If that cannot run beside a submitter, it takes only what the driver has no room for.
+  const bool has_spare_core = detail::usable_cores() > 1;
   /// Of the kernels that may be waiting: those of the largest in each stream.
   std::atomic<u64> waiting_blocks{0};
   /// Held shared to give the driver a command that may wait, and alone by call_if_nothing_waits().
@@ -136,7 +131,7 @@ class Context final : private detail::Allocator {
 
   void* allocate(std::size_t size_bytes, Memory memory) override;
   void release(void* address, std::size_t size_bytes, Memory memory) noexcept override;
-  void recall_others(const Stream* stream, bool any);
+  void serve_streams();
   void release_ended();
 
   std::shared_mutex streams_mutex_;
@@ -146,6 +141,9 @@ class Context final : private detail::Allocator {
   std::atomic<int> wide_runs_{0};
   std::atomic<u32> launches_{0};
   std::atomic<bool> has_fault_{false};
+  std::atomic<bool> has_neighbour_{false};
+  StreamHandle looking_stream_;
+  detail::Block found_neighbour_;
 
   std::mutex mutex_;  // Guards the next two.
   std::vector<Release> releases_;

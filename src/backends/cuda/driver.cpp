@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
-#include <mutex>
-#include <set>
 
 #include "base/library.hpp"
 
@@ -12,21 +12,6 @@ namespace ringlane::cuda {
 namespace {
 
 thread_local bool is_loading = false;
-
-struct Retained {
-  std::mutex mutex;
-  std::set<CUcontext> contexts;
-};
-
-Retained& retained() {
-  static auto* const instance = new Retained;
-  return *instance;
-}
-
-template <class Function>
-void find(const SharedLibrary& library, const char* symbol, Function*& call) {
-  call = library.find<Function>(symbol);
-}
 
 std::string describe(const Driver& calls, CUresult result) {
   const char* name = nullptr;
@@ -65,17 +50,9 @@ Driver load_driver() {
   Driver calls;
 #define RINGLANE_QUOTE(symbol) #symbol
 #define RINGLANE_REQUIRE(call) calls.call = library.get<decltype(::call)>(RINGLANE_QUOTE(call));
+#define RINGLANE_FIND(call, ...) calls.call = library.find<CUresult(__VA_ARGS__)>(#call);
   RINGLANE_DRIVER_CALLS(RINGLANE_REQUIRE)
-#undef RINGLANE_REQUIRE
-#undef RINGLANE_QUOTE
-  find(library, "cuModuleGetFunctionCount", calls.cuModuleGetFunctionCount);
-  find(library, "cuModuleEnumerateFunctions", calls.cuModuleEnumerateFunctions);
-  find(library, "cuFuncLoad", calls.cuFuncLoad);
-  find(library, "cuFuncGetName", calls.cuFuncGetName);
-  find(library, "cuMemGetHandleForAddressRange", calls.cuMemGetHandleForAddressRange);
-  find(library, "cuKernelGetFunction", calls.cuKernelGetFunction);
-  find(library, "cuKernelGetLibrary", calls.cuKernelGetLibrary);
-  find(library, "cuFuncGetParamInfo", calls.cuFuncGetParamInfo);
+  RINGLANE_NEWER_DRIVER_CALLS(RINGLANE_FIND)
 
   if (const CUresult result = calls.cuInit(0); result != CUDA_SUCCESS) {
     throw Error(ErrorCode::unsupported,
@@ -93,39 +70,20 @@ const Driver& driver() {
 
 bool is_loading_driver() { return is_loading; }
 
-bool is_retained(CUcontext context) {
-  const std::scoped_lock lock(retained().mutex);
-  return retained().contexts.contains(context);
-}
-
 std::string describe(CUresult result) { return describe(driver(), result); }
 
 bool is_fatal(CUresult result) {
   // The driver may be newer than the header, which names these from CUDA 12.8 on.
   constexpr int kContained = 226;
   constexpr int kTensorMemoryLeak = 721;
-  switch (static_cast<int>(result)) {
-    case kContained:
-    case kTensorMemoryLeak:
-    case CUDA_ERROR_ASSERT:
-    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
-    case CUDA_ERROR_DEINITIALIZED:
-    case CUDA_ERROR_ECC_UNCORRECTABLE:
-    case CUDA_ERROR_EXTERNAL_DEVICE:
-    case CUDA_ERROR_HARDWARE_STACK_ERROR:
-    case CUDA_ERROR_ILLEGAL_ADDRESS:
-    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
-    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
-    case CUDA_ERROR_INVALID_PC:
-    case CUDA_ERROR_LAUNCH_FAILED:
-    case CUDA_ERROR_LAUNCH_TIMEOUT:
-    case CUDA_ERROR_MISALIGNED_ADDRESS:
-    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
-    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
-      return true;
-    default:
-      return false;
-  }
+  constexpr auto kFatal = std::to_array<int>(
+      {kContained, kTensorMemoryLeak, CUDA_ERROR_ASSERT, CUDA_ERROR_CONTEXT_IS_DESTROYED,
+       CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_ECC_UNCORRECTABLE, CUDA_ERROR_EXTERNAL_DEVICE,
+       CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_INSTRUCTION,
+       CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC, CUDA_ERROR_LAUNCH_FAILED,
+       CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_MPS_CLIENT_TERMINATED,
+       CUDA_ERROR_NVLINK_UNCORRECTABLE});
+  return std::ranges::count(kFatal, static_cast<int>(result)) != 0;
 }
 
 void fail(CUresult result, std::string_view action) {
@@ -158,8 +116,6 @@ CUcontext primary_context(int ordinal) {
   CUcontext context = nullptr;
   check(driver().cuDevicePrimaryCtxRetain(&context, device_at(ordinal)),
         fmt::format("open cuda:{}", ordinal));
-  const std::scoped_lock lock(retained().mutex);
-  retained().contexts.insert(context);
   return context;
 }
 

@@ -49,7 +49,6 @@ namespace ringlane::cuda {
   X(cuGraphInstantiateWithFlags)                 \
   X(cuGraphLaunch)                               \
   X(cuInit)                                      \
-  X(cuLaunchKernel)                              \
   X(cuLaunchKernelEx)                            \
   X(cuLinkAddData)                               \
   X(cuLinkComplete)                              \
@@ -78,38 +77,34 @@ namespace ringlane::cuda {
   X(cuStreamWriteValue64)                        \
   X(cuThreadExchangeStreamCaptureMode)
 
+// These are null in an older driver, whose header lacks them too. Plain cubins need the first four,
+// of CUDA 12.4, and the interposer needs 12.5.
+#define RINGLANE_NEWER_DRIVER_CALLS(X)                                                       \
+  X(cuFuncGetName, const char**, CUfunction)                                                 \
+  X(cuFuncGetParamInfo, CUfunction, std::size_t, std::size_t*, std::size_t*)                 \
+  X(cuModuleEnumerateFunctions, CUfunction*, unsigned, CUmodule)                             \
+  X(cuModuleGetFunctionCount, unsigned*, CUmodule)                                           \
+  X(cuFuncLoad, CUfunction)                                                                  \
+  X(cuGraphAddDependencies_v2, CUgraph, const CUgraphNode*, const CUgraphNode*, const void*, \
+    size_t)                                                                                  \
+  X(cuKernelGetFunction, CUfunction*, CUkernel)                                              \
+  X(cuKernelGetLibrary, CUlibrary*, CUkernel)                                                \
+  X(cuMemGetHandleForAddressRange, void*, CUdeviceptr, size_t, CUmemRangeHandleType, std::uint64_t)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared.
 struct Driver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name that is being declared.
 #define RINGLANE_DECLARE(call) decltype(&::call) call = nullptr;
+#define RINGLANE_DECLARE_NEWER(call, ...) CUresult (*call)(__VA_ARGS__) = nullptr;
   RINGLANE_DRIVER_CALLS(RINGLANE_DECLARE)
-#undef RINGLANE_DECLARE
-
-  // Only plain cubins and fatbins need these. They are null before CUDA 12.4, whose headers lack
-  // them.
-  CUresult (*cuModuleGetFunctionCount)(unsigned*, CUmodule) = nullptr;
-  CUresult (*cuModuleEnumerateFunctions)(CUfunction*, unsigned, CUmodule) = nullptr;
-  CUresult (*cuFuncGetName)(const char**, CUfunction) = nullptr;
-  CUresult (*cuFuncGetParamInfo)(CUfunction, std::size_t, std::size_t*, std::size_t*) = nullptr;
-
-  // Finishes the lazy loading of a kernel. Null before CUDA 12.4.
-  CUresult (*cuFuncLoad)(CUfunction) = nullptr;
-
-  // Only the interposer needs these. They are null before CUDA 12.5.
-  CUresult (*cuKernelGetFunction)(CUfunction*, CUkernel) = nullptr;
-  CUresult (*cuKernelGetLibrary)(CUlibrary*, CUkernel) = nullptr;
-
-  // Only exporting a dma-buf needs this. It may be null.
-  decltype(&::cuMemGetHandleForAddressRange) cuMemGetHandleForAddressRange = nullptr;
+  RINGLANE_NEWER_DRIVER_CALLS(RINGLANE_DECLARE_NEWER)
 };
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// Loads and initialises the driver on first use. Throws Error, with the reason, if that fails.
 const Driver& driver();
 
 /// Whether this thread is looking the driver's calls up for driver(), which needs the real ones.
 bool is_loading_driver();
-
-/// Whether primary_context() has given this one out.
-bool is_retained(CUcontext context);
 
 /// "CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure".
 std::string describe(CUresult result);

@@ -11,6 +11,12 @@ namespace ringlane::cuda {
 
 using Event = std::shared_ptr<CUevent_st>;
 
+/// Later work in the stream waits for it. Needs the context current. Throws Error.
+inline void wait_for(CUstream stream, void* event) {
+  check(driver().cuStreamWaitEvent(stream, static_cast<CUevent>(event), 0),
+        "make a CUDA stream wait");
+}
+
 /// Events are reused, since making one takes as long as recording it. Thread-safe. It must outlive
 /// them, and leaves them to the context's end.
 class EventPool {

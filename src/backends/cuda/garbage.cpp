@@ -1,6 +1,7 @@
 #include "backends/cuda/garbage.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <thread>
@@ -40,8 +41,7 @@ class Collector {
   void add(Item item) {
     const std::lock_guard lock(mutex_);
     const bool first = items_.empty();
-    pile_bytes_ += item.size_bytes;
-    urgent_items_ += item.urgency == Urgency::at_once ? 1 : 0;
+    count(item, +1);
     items_.push_back(std::move(item));
     if (first || pressing()) {
       changed_.notify_one();
@@ -51,23 +51,31 @@ class Collector {
   void forget(CUcontext context) {
     const std::lock_guard lock(mutex_);
     std::erase_if(items_, [&](const Item& item) {
-      if (item.context == context) {
-        pile_bytes_ -= item.size_bytes;
-        urgent_items_ -= item.urgency == Urgency::at_once ? 1 : 0;
-      }
+      count(item, item.context == context ? -1 : 0);
       return item.context == context;
     });
   }
 
-  /// Counts the item that is being disposed of.
-  std::size_t pile_bytes() {
-    const std::lock_guard lock(mutex_);
-    return pile_bytes_;
+  /// The item that is being disposed of counts.
+  [[nodiscard]] bool is_empty() const { return pile_bytes_.load() == 0; }
+
+  bool try_dispose(std::chrono::microseconds patience,
+                   Clock::duration slice = Quiescence::kTimeout) {
+    const std::optional<Quiescence> quiescence = Quiescence::attempt(
+        patience, urgent_items_ == 0 ? Quiescence::Minding::all : Quiescence::Minding::seen);
+    if (quiescence) {
+      dispose(*quiescence, slice);
+    }
+    return quiescence.has_value();
+  }
+
+  bool try_dispose_if_idle(Clock::duration slice = Quiescence::kTimeout) {
+    return !is_empty() && Quiescence::is_near() && try_dispose(kIdlePatience, slice);
   }
 
   /// What is added meanwhile is left, so that the Quiescence ends.
-  void dispose(const Quiescence& quiescence,
-               Clock::time_point deadline = Clock::time_point::max()) {
+  void dispose(const Quiescence& quiescence, Clock::duration slice = Quiescence::kTimeout) {
+    const Clock::time_point deadline = Clock::now() + slice;
     std::unique_lock lock(mutex_);
     for (std::size_t left = items_.size(); left > 0 && !items_.empty() && !is_exiting(); --left) {
       const Item item = std::move(items_.front());
@@ -78,8 +86,7 @@ class Collector {
         item.dispose(quiescence);
       }
       lock.lock();
-      pile_bytes_ -= item.size_bytes;
-      urgent_items_ -= item.urgency == Urgency::at_once ? 1 : 0;
+      count(item, -1);
       if (Clock::now() >= deadline) {
         break;
       }
@@ -87,6 +94,11 @@ class Collector {
   }
 
  private:
+  void count(const Item& item, int change) {
+    pile_bytes_ += change * item.size_bytes;
+    urgent_items_ += item.urgency == Urgency::at_once ? change : 0;
+  }
+
   [[nodiscard]] bool pressing() const { return urgent_items_ > 0 || pile_bytes_ >= kMaxPileBytes; }
 
   /// Sleeps until there is something to look at, and returns whether it is pressing.
@@ -96,34 +108,21 @@ class Collector {
     return changed_.wait_for(lock, kLookInterval, [&] { return pressing(); });
   }
 
-  bool try_dispose(std::chrono::microseconds patience, Clock::time_point deadline) {
-    const std::optional<Quiescence> quiescence = Quiescence::attempt(patience);
-    if (quiescence) {
-      dispose(*quiescence, deadline);
-    }
-    return quiescence.has_value();
-  }
-
-  void dispose_while_idle() {
-    while (pile_bytes() > 0 && Quiescence::is_near() &&
-           try_dispose(kIdlePatience, Clock::now() + kIdleSlice)) {
-      std::this_thread::sleep_for(kIdleSlice);
-    }
-  }
-
   void run() {
     auto patience = Quiescence::kFirstPatience;
     while (!is_exiting()) {
       if (!await_items()) {
-        dispose_while_idle();
-      } else if (try_dispose(patience, Clock::time_point::max())) {
+        while (try_dispose_if_idle(kIdleSlice)) {
+          std::this_thread::sleep_for(kIdleSlice);
+        }
+      } else if (try_dispose(patience)) {
         patience = Quiescence::kFirstPatience;
         std::this_thread::sleep_for(kIdleSlice);
       } else {
         // Work is held back for a fifth of the time at most, and for long only to bound the pile.
         std::this_thread::sleep_for(4 * patience);
-        patience = pile_bytes() >= kMaxPileBytes ? std::min(2 * patience, kMaxPatience)
-                                                 : Quiescence::kFirstPatience;
+        patience = pile_bytes_ >= kMaxPileBytes ? std::min(2 * patience, kMaxPatience)
+                                                : Quiescence::kFirstPatience;
       }
     }
   }
@@ -131,8 +130,8 @@ class Collector {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> items_;  // Taken from only in a Quiescence, so by one thread at a time.
-  std::size_t pile_bytes_ = 0;
-  std::size_t urgent_items_ = 0;
+  std::atomic<std::size_t> pile_bytes_{0};  // Both are written under the lock.
+  std::atomic<int> urgent_items_{0};
 };
 
 // Never destroyed, so that exit has no thread to join.
@@ -151,18 +150,11 @@ void add(CUcontext context, std::size_t size_bytes, std::function<void(const Qui
 void forget(CUcontext context) { collector().forget(context); }
 
 void collect() {
-  if (collector().pile_bytes() > 0) {
+  if (!collector().is_empty()) {
     collector().dispose(Quiescence::reach("free the memory that is no longer used"));
   }
 }
 
-void collect_if_idle() {
-  if (collector().pile_bytes() == 0 || !Quiescence::is_near()) {
-    return;
-  }
-  if (const std::optional<Quiescence> quiescence = Quiescence::attempt(kIdlePatience)) {
-    collector().dispose(*quiescence);
-  }
-}
+void collect_if_idle() { collector().try_dispose_if_idle(); }
 
 }  // namespace ringlane::cuda::garbage

@@ -6,16 +6,12 @@
 #include <bit>
 #include <ranges>
 
+#include "base/unique.hpp"
 #include "compile/hash.hpp"
 #include "compile/signature.hpp"
 
 namespace ringlane::cuda {
 namespace {
-
-u64 next_kernel_id() {
-  static std::atomic<u64> count{0};
-  return ++count;
-}
 
 bool has_clusters(CUfunction function) {
   int width = 0;
@@ -67,7 +63,7 @@ Extents::Extents(const Launch& launch) : shared_bytes(launch.shared_bytes) {
 
 Kernel::Kernel(Description described)
     : description(std::move(described)),
-      id(next_kernel_id()),
+      id(detail::unique_id()),
       registers(attribute(description.function, CU_FUNC_ATTRIBUTE_NUM_REGS)),
       can_be_batched(!has_clusters(description.function)) {}
 
@@ -148,6 +144,15 @@ bool Kernel::is_brief(const Extents& extents) const {
              : traits().is_straight && extents.blocks() * extents.threads() <= kOneWaveThreads;
 }
 
+u32 Kernel::occupancy(const Extents& extents) const {
+  int blocks = 0;
+  check(
+      driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(
+          &blocks, description.function, static_cast<int>(extents.threads()), extents.shared_bytes),
+      "work out a kernel's occupancy");
+  return blocks;
+}
+
 Demand Kernel::demand(const Extents& extents) const {
   return {.blocks = extents.blocks(),
           .threads = extents.threads(),
@@ -165,20 +170,27 @@ void Kernel::point_at(std::span<const std::byte> arguments, std::vector<void*>& 
   }
 }
 
+CUlaunchConfig configure(const Extents& extents, CUstream stream,
+                         std::optional<CUlaunchAttribute>& attribute) {
+  const auto& [x, y, z] = extents.grid;
+  const auto& [width, height, depth] = extents.block;
+  return {x,
+          y,
+          z,
+          width,
+          height,
+          depth,
+          extents.shared_bytes,
+          stream,
+          attribute ? &*attribute : nullptr,
+          attribute ? 1U : 0U};
+}
+
 void launch_now(const Call& call, CUstream stream, std::optional<CUlaunchAttribute> attribute) {
   thread_local std::vector<void*> pointers;
   call.kernel.point_at(call.arguments, pointers);
   const auto& [grid, block, shared_bytes] = call.extents;
-  const CUlaunchConfig config{grid[0],
-                              grid[1],
-                              grid[2],
-                              block[0],
-                              block[1],
-                              block[2],
-                              shared_bytes,
-                              stream,
-                              attribute ? &*attribute : nullptr,
-                              attribute ? 1U : 0U};
+  const CUlaunchConfig config = configure(call.extents, stream, attribute);
   const CUresult result = driver().cuLaunchKernelEx(&config, call.kernel.description.function,
                                                     pointers.data(), nullptr);
   if (result != CUDA_SUCCESS) [[unlikely]] {

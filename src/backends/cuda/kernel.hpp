@@ -15,6 +15,7 @@
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/placement.hpp"
 #include "compile/ptx/adapter.hpp"
+#include "runtime/stream.hpp"
 
 namespace ringlane::cuda {
 
@@ -47,7 +48,8 @@ class Source {
 struct Extents {
   Extents() = default;
   explicit Extents(const Launch& launch);
-  Extents(u32 blocks, u32 threads) : grid{blocks, 1, 1}, block{threads, 1, 1} {}
+  Extents(u32 blocks, u32 threads, u32 shared = 0)
+      : grid{blocks, 1, 1}, block{threads, 1, 1}, shared_bytes(shared) {}
 
   [[nodiscard]] u64 blocks() const { return u64{grid[0]} * grid[1] * grid[2]; }
   [[nodiscard]] u32 threads() const { return block[0] * block[1] * block[2]; }
@@ -125,6 +127,8 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   [[nodiscard]] const Profile* most_telling_profile() const;
   /// Whether such a task is known, from its code or by measurement, to be short.
   [[nodiscard]] bool is_brief(const Extents& extents) const;
+  /// How many such blocks a multiprocessor holds. Needs the context current. Throws Error.
+  [[nodiscard]] u32 occupancy(const Extents& extents) const;
   /// Only at Stage::resident.
   [[nodiscard]] Demand demand(const Extents& extents) const;
 
@@ -138,6 +142,9 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   const bool can_be_batched;
   /// Short tasks that it has had while unasked. Only a hint.
   mutable std::atomic<u32> short_tasks{0};
+  /// Its copy for dependent launch, and its batched tasks until there is one. The Linker sets them.
+  std::atomic<CUfunction> dependent{nullptr};
+  std::atomic<u64> batched_tasks{0};
 
  private:
   static constexpr std::size_t kGridClasses = 16;
@@ -150,6 +157,9 @@ class Kernel : public std::enable_shared_from_this<Kernel> {
   mutable std::array<Profile, kGridClasses * kBlockClasses> profiles_;
 };
 
+/// For users: why its tasks took their path, with the times that decided.
+std::string explain(const Kernel& kernel, detail::Reason reason);
+
 /// A kernel with its extents and arguments, which it does not own.
 struct Call {
   Kernel& kernel;
@@ -157,6 +167,9 @@ struct Call {
   std::span<const std::byte> arguments;
 };
 
+/// The result points to `attribute`.
+CUlaunchConfig configure(const Extents& extents, CUstream stream,
+                         std::optional<CUlaunchAttribute>& attribute);
 /// Launches it at once. Needs the context current. Throws Error.
 void launch_now(const Call& call, CUstream stream, std::optional<CUlaunchAttribute> attribute = {});
 

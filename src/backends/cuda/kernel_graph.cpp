@@ -4,15 +4,18 @@
 #include <cstring>
 
 #include "backends/cuda/garbage.hpp"
+#include "base/unique.hpp"
 
 namespace ringlane::cuda {
 namespace {
 
 constexpr std::string_view kBuildAction = "build a CUDA graph";
+/// A CUgraphEdgeData, which older headers lack: from the programmatic port, and of that type.
+constexpr std::array<u8, 8> kProgrammaticEdge{1, 0, 1};
 
 }  // namespace
 
-KernelGraph::KernelGraph() {
+KernelGraph::KernelGraph(bool dependent) : is_dependent(dependent) {
   CUgraph graph = nullptr;
   check(driver().cuGraphCreate(&graph, 0), kBuildAction);
   graph_.reset(graph);
@@ -34,7 +37,7 @@ CUDA_KERNEL_NODE_PARAMS KernelGraph::assign(Node& node, const Call& call) {
   call.kernel.point_at(call.arguments, pointers_);
 
   CUDA_KERNEL_NODE_PARAMS parameters{};
-  parameters.func = call.kernel.description.function;
+  parameters.func = is_dependent ? call.kernel.dependent.load() : call.kernel.description.function;
   std::tie(parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ) =
       std::tuple_cat(call.extents.grid);
   std::tie(parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ) =
@@ -50,8 +53,7 @@ void KernelGraph::add(const Call* call, std::span<const u32> predecessors) {
     predecessors_.push_back(nodes_[predecessor].handle);
   }
   // The driver refuses an edge that is given twice.
-  std::ranges::sort(predecessors_);
-  predecessors_.erase(std::unique(predecessors_.begin(), predecessors_.end()), predecessors_.end());
+  detail::sort_unique(predecessors_);
 
   Node& node = nodes_.emplace_back();
   if (call == nullptr) {
@@ -61,8 +63,13 @@ void KernelGraph::add(const Call* call, std::span<const u32> predecessors) {
   }
   const CUDA_KERNEL_NODE_PARAMS parameters = assign(node, *call);
   check(driver().cuGraphAddKernelNode(&node.handle, graph_.get(), predecessors_.data(),
-                                      predecessors_.size(), &parameters),
+                                      is_dependent ? 0 : predecessors_.size(), &parameters),
         kBuildAction);
+  for (std::size_t index = 0; is_dependent && index < predecessors_.size(); ++index) {
+    check(driver().cuGraphAddDependencies_v2(graph_.get(), &predecessors_[index], &node.handle,
+                                             kProgrammaticEdge.data(), 1),
+          kBuildAction);
+  }
 }
 
 void KernelGraph::instantiate() {
@@ -79,10 +86,6 @@ void KernelGraph::rewrite(u32 number, const Call& call) {
   const CUDA_KERNEL_NODE_PARAMS parameters = assign(node, call);
   check(driver().cuGraphExecKernelNodeSetParams(executable_, node.handle, &parameters),
         "change a CUDA graph's node");
-}
-
-void KernelGraph::launch(CUstream stream) const {
-  check(driver().cuGraphLaunch(executable_, stream), "launch a CUDA graph");
 }
 
 }  // namespace ringlane::cuda

@@ -8,10 +8,15 @@
 
 namespace ringlane::cuda {
 
+/// How long work is left to drain, so that a graph can be made.
+inline constexpr std::chrono::milliseconds kGraphPatience{10};
+
 /// Every call needs the context current, and throws Error.
 class KernelGraph {
  public:
-  KernelGraph();
+  /// With `dependent`, a node is launched as the blocks before it end, without waiting for their
+  /// writes to be flushed. All its nodes must then be kernels that have a Kernel::dependent.
+  explicit KernelGraph(bool dependent = false);
   KernelGraph(const KernelGraph&) = delete;
   KernelGraph& operator=(const KernelGraph&) = delete;
   /// Leaves the graph as garbage, and needs no context. Destroying one may free device memory.
@@ -24,7 +29,11 @@ class KernelGraph {
 
   /// For later launches, even while earlier ones run. Costs little if the node has this call.
   void rewrite(u32 number, const Call& call);
-  void launch(CUstream stream) const;
+  [[nodiscard]] CUresult launch(CUstream stream) const {
+    return driver().cuGraphLaunch(executable_, stream);
+  }
+
+  const bool is_dependent;
 
  private:
   struct Node {

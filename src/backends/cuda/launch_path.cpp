@@ -54,7 +54,11 @@ bool LaunchPath::issue_next() {
   // A timed launch has the value before its own, which a clock's reading then takes.
   const auto gate =
       is_proven ? std::shared_lock<std::shared_mutex>() : admit_unproven(launches.back().value + 1);
-  chain != nullptr ? chain->launch(stream_) : launch_now(call_at(next_), stream_, attribute);
+  if (chain == nullptr || chain->launch(stream_) != CUDA_SUCCESS) {
+    for (std::size_t index = 0; index < count; ++index) {
+      launch_now(call_at(next_ + index), stream_, attribute);
+    }
+  }
   next_ += count;
   load_ += 1 + count / kNodesPerLoad;
   issued_.store(launches.back().value, std::memory_order_release);
@@ -76,6 +80,7 @@ std::pair<KernelGraph*, std::size_t> LaunchPath::try_prepare_batch() {
     return chain != nullptr ? std::pair{chain, count} : kAlone;
   }
   row_.clear();
+  bool is_dependent = rest.size() > 1;
   for (const Launch& launch :
        rest.first(std::min<std::size_t>(rest.size(), executor::kMaxBatchNodes))) {
     const bool starts_another = launch.hints.marks_first || launch.hints.together != 0;
@@ -84,25 +89,27 @@ std::pair<KernelGraph*, std::size_t> LaunchPath::try_prepare_batch() {
       break;
     }
     row_.push_back(launch.kernel->id);
+    is_dependent &= launch.hints.is_dependent;
   }
-  const BatchPlanner::Plan plan = planner_.plan(row_, rest.front().hints.is_first);
+  auto& [planner, chains] = batches_[is_dependent ? 1 : 0];
+  const BatchPlanner::Plan plan = planner.plan(row_, rest.front().hints.is_first);
   if (!plan.chain) {
     return kAlone;
   }
   if (plan.is_new) {
-    chains_[*plan.chain] = nullptr;
+    chains[*plan.chain] = nullptr;
   }
-  if (KernelGraph* chain =
-          try_prepare_chain(chains_[*plan.chain], plan.count, plan.is_first_of_its_length)) {
+  if (KernelGraph* chain = try_prepare_chain(chains[*plan.chain], plan.count,
+                                             plan.is_first_of_its_length, is_dependent)) {
     return {chain, plan.count};
   }
-  planner_.forget(*plan.chain);
+  planner.forget(*plan.chain);
   return kAlone;
 }
 
 /// Makes the chain if it is null. If the driver refuses anything, launches will do instead.
 KernelGraph* LaunchPath::try_prepare_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count,
-                                           bool is_patient) try {
+                                           bool is_patient, bool is_dependent) try {
   if (chain) {
     for (u32 node = 0; node < count; ++node) {
       chain->rewrite(node, call_at(next_ + node));
@@ -110,7 +117,7 @@ KernelGraph* LaunchPath::try_prepare_chain(std::unique_ptr<KernelGraph>& chain, 
     return chain.get();
   }
   const auto make = [&] {
-    chain = std::make_unique<KernelGraph>();
+    chain = std::make_unique<KernelGraph>(is_dependent);
     for (u32 node = 0; node < count; ++node) {
       const Call call = call_at(next_ + node);
       const u32 previous = node - 1;
@@ -126,7 +133,6 @@ KernelGraph* LaunchPath::try_prepare_chain(std::unique_ptr<KernelGraph>& chain, 
 }
 
 bool LaunchPath::try_make_graph(const std::function<void()>& make, bool is_patient) {
-  constexpr std::chrono::milliseconds kPatience{10};
   constexpr u32 kMaxDrains = 12;  // Each leaves the GPU idle for as long as making a graph takes.
   if (call_if_nothing_waits(context_, make)) {
     return true;
@@ -135,7 +141,7 @@ bool LaunchPath::try_make_graph(const std::function<void()>& make, bool is_patie
     return false;
   }
   ++drains_;
-  for (detail::Backoff backoff(detail::Awaited::device, kPatience);
+  for (detail::Backoff backoff(detail::Awaited::device, kGraphPatience);
        driver().cuStreamQuery(stream_) == CUDA_ERROR_NOT_READY && backoff.pause();) {
     backoff.hurry();
   }
@@ -143,9 +149,8 @@ bool LaunchPath::try_make_graph(const std::function<void()>& make, bool is_patie
 }
 
 void LaunchPath::drop_graphs() {
-  planner_ = {};
+  batches_ = {};
   drains_ = 0;
-  std::ranges::fill(chains_, nullptr);
   measuring_chain_ = nullptr;
 }
 

@@ -24,7 +24,8 @@ class LaunchPath {
     bool marks_first = false;  ///< It may take long, so an event goes before it.
     /// It and the next launches, this many in all, are a measurement and must be one graph.
     u8 together = 0;
-    bool is_first = false;  ///< The stream is idle, and the program has earned its graphs.
+    bool is_first = false;      ///< The stream is idle, and the program has earned its graphs.
+    bool is_dependent = false;  ///< A batch may use its Kernel::dependent.
   };
 
   LaunchPath(Context& context, CUstream stream, u64* word)
@@ -99,7 +100,7 @@ class LaunchPath {
   [[nodiscard]] Call call_at(std::size_t index) const;
   std::pair<KernelGraph*, std::size_t> try_prepare_batch();
   KernelGraph* try_prepare_chain(std::unique_ptr<KernelGraph>& chain, std::size_t count,
-                                 bool is_patient);
+                                 bool is_patient, bool is_dependent = false);
   void mark();
 
   Context& context_;
@@ -124,9 +125,12 @@ class LaunchPath {
   std::atomic<u64> last_unproven_{0};
   u32 drains_ = 0;  // That have been waited for since the graphs were last dropped.
 
-  BatchPlanner planner_;
+  struct Batches {
+    BatchPlanner planner;
+    std::array<std::unique_ptr<KernelGraph>, executor::kMaxChains> chains;
+  };
+  std::array<Batches, 2> batches_;  // Plain and dependent.
   std::vector<u64> row_;
-  std::array<std::unique_ptr<KernelGraph>, executor::kMaxChains> chains_;
   std::unique_ptr<KernelGraph> measuring_chain_;
 };
 

@@ -7,10 +7,10 @@
 
 #include "backends/cuda/application.hpp"
 #include "backends/cuda/context.hpp"
-#include "backends/cuda/entry_table.hpp"
-#include "base/thread.hpp"
+#include "backends/cuda/stream.hpp"
+#include "backends/cuda/transfers.hpp"
 #include "compile/hash.hpp"
-#include "compile/signature.hpp"
+#include "compile/ptx/entry_table.hpp"
 #include "embedded/executor_heavy_fatbin.hpp"
 #include "embedded/executor_light_fatbin.hpp"
 
@@ -24,14 +24,27 @@ constexpr std::size_t kMaxLinkBatch = 64;
 /// Time for the other kernels of an application's loop to join the batch.
 constexpr std::chrono::microseconds kGathering{300};
 
+std::optional<CUlaunchAttribute> cluster_of(u32 workers) {
+  return CUlaunchAttribute{
+      CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {}, {.clusterDim = {workers, 1, 1}}};
+}
+
+void launch_executor(CUfunction function, void* argument, const RunShape& shape, CUstream stream,
+                     std::optional<CUlaunchAttribute> cluster = {}) {
+  const CUlaunchConfig config =
+      configure({shape.workers, shape.warps * kWarpThreads, shape.arena_bytes + kArenaAlignment},
+                stream, cluster);
+  check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr),
+        "launch the resident executor");
+}
+
 /// The most workers that one cluster can have: 16, 8 or none.
 u32 find_cluster_workers(CUfunction function, u32 arena_bytes, u32 most) {
   driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   for (u32 workers = std::min(16U, std::bit_floor(most)); workers > 1; workers /= 2) {
-    CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .pad = {}, .value = {}};
-    cluster.value.clusterDim = {workers, 1, 1};
+    std::optional<CUlaunchAttribute> cluster = cluster_of(workers);
     const u32 threads = attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-    const CUlaunchConfig config{workers, 1, 1, threads, 1, 1, arena_bytes, nullptr, &cluster, 1};
+    const CUlaunchConfig config = configure({workers, threads, arena_bytes}, nullptr, cluster);
     if (int clusters = 0;
         driver().cuOccupancyMaxActiveClusters(&clusters, function, &config) == CUDA_SUCCESS &&
         clusters > 0) {
@@ -41,9 +54,8 @@ u32 find_cluster_workers(CUfunction function, u32 arena_bytes, u32 most) {
   return 0;
 }
 
-/// In the unadapted module. Nothing if the driver does not give one of them.
-std::optional<std::vector<void*>> find_variables(const Kernel& kernel,
-                                                 std::span<const std::string> symbols) {
+/// In the unadapted module. Those that the driver does not give are left out.
+std::vector<void*> find_variables(const Kernel& kernel, std::span<const std::string> symbols) {
   std::vector<void*> addresses;
   kernel.description.source->if_loaded([&] {
     for (const std::string& symbol : symbols) {
@@ -52,7 +64,7 @@ std::optional<std::vector<void*>> find_variables(const Kernel& kernel,
       }
     }
   });
-  return addresses.size() == symbols.size() ? std::optional(addresses) : std::nullopt;
+  return addresses;
 }
 
 }  // namespace
@@ -65,15 +77,21 @@ Linker::Linker(Context& context)
                                        kArenaAlignment * kArenaAlignment)) {}
 
 void Linker::ask(Kernel& kernel) {
-  if (!kernel.mark_asked()) {
-    return;
+  if (kernel.mark_asked()) {
+    const std::scoped_lock lock(mutex_);
+    asked_.push_back(kernel.weak_from_this());
+    thread_.wake();
   }
-  const std::scoped_lock lock(mutex_);
-  asked_.push_back(kernel.weak_from_this());
-  if (!thread_.joinable() && !stopping_) {
-    thread_ = start_thread("adapt", [this] { run(); });
+}
+
+bool Linker::has_dependent(Kernel& kernel) {
+  const bool has_one = kernel.dependent.load() != nullptr;
+  if (!has_one && kernel.stage() == Kernel::Stage::resident &&
+      ++kernel.batched_tasks == kTasksBeforeCopying && context_.gpu.compute_capability >= 90 &&
+      driver().cuGraphAddDependencies_v2 != nullptr) {
+    thread_.wake();
   }
-  changed_.notify_all();
+  return has_one;
 }
 
 void Linker::note_loaded(std::span<const std::shared_ptr<Kernel>> kernels) {
@@ -110,7 +128,6 @@ void Linker::look_ahead() {
 }
 
 void Linker::await(Kernel& kernel, const std::function<bool()>& gives_up) {
-  constexpr std::chrono::milliseconds kInterval{1};
   if (kernel.stage() > Kernel::Stage::asked) {
     return;
   }
@@ -122,36 +139,17 @@ void Linker::await(Kernel& kernel, const std::function<bool()>& gives_up) {
   if (siblings.size() < kMaxLinkBatch) {
     std::ranges::for_each(siblings, [&](const auto& each) { ask(*each); });
   }
-  std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, kInterval,
-                            [&] { return stopping_ || kernel.stage() != Kernel::Stage::asked; })) {
-    lock.unlock();
-    if (gives_up()) {
-      return;
-    }
-    lock.lock();
-  }
-}
-
-void Linker::stop() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
-  if (thread_.joinable()) {
-    thread_.join();
+  detail::Backoff backoff(detail::Awaited::thread);
+  while (kernel.stage() == Kernel::Stage::asked && !thread_.is_stopping() && !gives_up()) {
+    backoff.pause_until_tick();
   }
 }
 
 void Linker::run() {
   const ContextScope scope(context_.gpu.context);
-  std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [&] { return stopping_ || !asked_.empty(); });
-    if (changed_.wait_for(lock, kGathering, [&] { return stopping_.load(); })) {
-      return;
-    }
+  thread_.repeat([this]() -> std::int64_t {
+    std::this_thread::sleep_for(kGathering);
+    std::unique_lock lock(mutex_);
     std::vector<std::shared_ptr<Kernel>> batch;
     for (; !asked_.empty() && batch.size() < kMaxLinkBatch; asked_.pop_front()) {
       if (std::shared_ptr<Kernel> kernel = asked_.front().lock()) {
@@ -159,12 +157,45 @@ void Linker::run() {
       }
     }
     lock.unlock();
+    if (batch.empty()) {
+      add_dependents();
+      return detail::kNever;
+    }
     std::erase_if(batch, [](const auto& kernel) { return kernel->read_source() == nullptr; });
     add(batch);
     look_ahead();
-    lock.lock();
-    changed_.notify_all();
+    return 0;
+  });
+}
+
+void Linker::add_dependents() try {
+  std::vector<std::pair<Member*, std::shared_ptr<Kernel>>> wanted;
+  std::deque<std::string> texts;
+  std::vector<LinkInput> inputs;
+  for (const auto& member : members_) {
+    const std::shared_ptr<Kernel> kernel = member->kernel.lock();
+    if (kernel && kernel->batched_tasks >= kTasksBeforeCopying &&
+        !std::exchange(member->is_copied, true) &&
+        !texts
+             .emplace_back(kernel->description.source->module().dependent_copy(
+                 kernel->description.symbol, member->prefix))
+             .empty()) {
+      // Registers come in eights, and with more of those fewer blocks would fit.
+      inputs.push_back({texts.back(), false, std::max((kernel->registers + 7) / 8 * 8, 32U), true});
+      wanted.emplace_back(member.get(), kernel);
+    }
   }
+  if (!wanted.empty()) {
+    const std::string cubin = link(context_.gpu, inputs, [this] { return thread_.is_stopping(); });
+    const Quiescence quiescence = await_quiescence();
+    const auto code = std::make_shared<Code>(context_.gpu, cubin, quiescence);
+    for (const auto& [member, kernel] : wanted) {
+      member->dependent = code;
+      kernel->dependent.store(
+          allow_large_shared_memory(context_.gpu, code->kernel(member->prefix, quiescence)));
+    }
+  }
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the kernels are launched as they are.
 }
 
 /// Admits or refuses each of the kernels.
@@ -193,20 +224,18 @@ void Linker::add(std::span<const std::shared_ptr<Kernel>> kernels) try {
 
   // Tasks flow on the old executors until here, and on the new ones as soon as this ends.
   const Quiescence quiescence = await_quiescence();
-  std::vector<bool> has_variables;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     Member& member = *members[known + index];
-    const auto found = find_variables(*kernels[index], member.adapted.variables);
-    member.variables = found.value_or(std::vector<void*>{});
-    has_variables.push_back(found.has_value());
+    member.variables = find_variables(*kernels[index], member.adapted.variables);
   }
   Executor loaded = load(light, members, false, quiescence);
   executors_[1] = has_heavy ? load(heavy, members, true, quiescence) : Executor{};
   executors_[0] = std::move(loaded);
   members_ = std::move(members);
   for (std::size_t index = 0; index < kernels.size(); ++index) {
-    if (has_variables[index]) {
-      kernels[index]->admit(members_[known + index]->entry);
+    if (const Member& member = *members_[known + index];
+        member.variables.size() == member.adapted.variables.size()) {
+      kernels[index]->admit(member.entry);
     } else {
       kernels[index]->refuse(
           "the driver does not say where one of its variables is; declare that outside any "
@@ -284,9 +313,9 @@ std::string Linker::link_executor(const Members& members, bool is_heavy) const {
                         std::ranges::count(members_, member) == 0});
     }
   }
-  const std::string table = entry_table(symbols);
+  const std::string table = ptx::entry_table(symbols);
   inputs.push_back({table, false, kLightRegisters, true});
-  return link(context_.gpu, inputs, [this] { return stopping_.load(); });
+  return link(context_.gpu, inputs, [this] { return thread_.is_stopping(); });
 }
 
 /// No task needs this, so it waits for as long as it takes, and holds tasks up only briefly.
@@ -295,16 +324,16 @@ Quiescence Linker::await_quiescence() {
   constexpr std::chrono::microseconds kLongestPatience = 4 * Quiescence::kFirstPatience;
   for (auto pause = Quiescence::kFirstPatience;; pause = std::min(2 * pause, kLongestPause)) {
     // A kernel that waits may be waiting for what an attempt holds back.
-    if (!context_.has_waiting_kernel()) {
+    if (!context_.is_busy(&Stream::may_be_waiting)) {
       if (std::optional<Quiescence> quiescence =
               Quiescence::attempt(std::min(2 * pause, kLongestPatience))) {
         is_kept_out_.store(false, std::memory_order_relaxed);
         return std::move(*quiescence);
       }
     }
-    is_kept_out_.store(Application::get() != nullptr, std::memory_order_relaxed);
-    std::unique_lock lock(mutex_);
-    if (is_exiting() || changed_.wait_for(lock, pause, [&] { return stopping_.load(); })) {
+    is_kept_out_.store(Application::get() != nullptr || context_.has_neighbour(),
+                       std::memory_order_relaxed);
+    if (is_exiting() || !thread_.sleep(pause)) {
       throw Error(ErrorCode::cancelled, "the process is exiting");
     }
   }
@@ -325,9 +354,7 @@ Linker::Executor Linker::load(const std::string& cubin, const Members& members, 
                   fmt::format("the executor would need {} registers for it",
                               attribute(*function, CU_FUNC_ATTRIBUTE_NUM_REGS)));
     }
-    check(driver().cuFuncSetAttribute(*function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                      static_cast<int>(arena_bytes)),
-          "give the executor its shared memory");
+    allow_large_shared_memory(context_.gpu, *function);
     if (cluster_workers != 0) {
       cluster_workers = find_cluster_workers(*function, arena_bytes, cluster_workers);
     }
@@ -336,56 +363,38 @@ Linker::Executor Linker::load(const std::string& cubin, const Members& members, 
   for (const auto& member : members) {
     if (const std::span addresses{member->variables};
         !addresses.empty() && (is_heavy || !member->is_heavy)) {
-      context_.transfers.copy(loaded.code->variable(member->adapted.table_symbol).data(),
-                              addresses.data(), addresses.size_bytes());
+      copy_now(context_, loaded.code->variable(member->adapted.table_symbol).data(),
+               addresses.data(), addresses.size_bytes());
     }
   }
   return loaded;
 }
 
-void Linker::launch(CUfunction function, void* argument, RunSetup& setup, const RunShape& shape,
-                    CUstream stream) const {
+void Linker::launch(CUfunction Executor::* function, void* argument, RunSetup& setup,
+                    const RunShape& shape, CUstream stream) const {
   const bool is_cluster = shape.workers > 1 && shape.workers <= limits().cluster_workers &&
                           std::has_single_bit(shape.workers);
   setup.width = shape.workers == 1 ? Width::block : is_cluster ? Width::cluster : Width::grid;
   setup.arena_bytes = shape.arena_bytes;
-  CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .pad = {}, .value = {}};
-  cluster.value.clusterDim = {shape.workers, 1, 1};
-  const CUlaunchConfig config{shape.workers,
-                              1,
-                              1,
-                              shape.warps * kWarpThreads,
-                              1,
-                              1,
-                              shape.arena_bytes + kArenaAlignment,
-                              stream,
-                              &cluster,
-                              is_cluster ? 1U : 0U};
-  check(driver().cuLaunchKernelEx(&config, function, &argument, nullptr),
-        "launch the resident executor");
-}
-
-/// A stream may still ask for a heavy run after the last heavy kernel has gone.
-const Linker::Executor& Linker::executor_for(const RunShape& shape) const {
-  return executors_[shape.is_heavy && executors_[1].code ? 1 : 0];
+  // A stream may still ask for a heavy run after the last heavy kernel has gone.
+  const Executor& executor = executors_[shape.is_heavy && executors_[1].code ? 1 : 0];
+  launch_executor(executor.*function, argument, shape, stream,
+                  is_cluster ? cluster_of(shape.workers) : std::nullopt);
 }
 
 void Linker::launch(RingRun run, const RunShape& shape, CUstream stream) const {
-  launch(executor_for(shape).serve, &run, run.setup, shape, stream);
+  launch(&Executor::serve, &run, run.setup, shape, stream);
 }
 
 void Linker::launch(ScheduleRun run, const RunShape& shape, CUstream stream) const {
-  launch(executor_for(shape).replay, &run, run.setup, shape, stream);
+  launch(&Executor::replay, &run, run.setup, shape, stream);
 }
 
 void Linker::launch(ChildRun run, u32 workers, CUstream stream) const {
   run.arena_bytes = max_arena_bytes_;
-  void* argument = &run;
   // If no kernel is resident, none can be submitted.
   if (CUfunction function = executors_[0].run_children) {
-    check(driver().cuLaunchKernel(function, workers, 1, 1, kLightWarps * kWarpThreads, 1, 1,
-                                  max_arena_bytes_ + kArenaAlignment, stream, &argument, nullptr),
-          "launch the resident executor");
+    launch_executor(function, &run, {workers, kLightWarps, max_arena_bytes_}, stream);
   }
 }
 

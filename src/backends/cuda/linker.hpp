@@ -2,13 +2,12 @@
 #pragma once
 
 #include <array>
-#include <condition_variable>
 #include <deque>
-#include <thread>
 
 #include "backends/cuda/code.hpp"
 #include "backends/cuda/device/executor_abi.hpp"
 #include "backends/cuda/kernel.hpp"
+#include "base/service_thread.hpp"
 
 namespace ringlane::cuda {
 
@@ -30,6 +29,9 @@ class Linker {
   /// `gives_up` returns true.
   void await(Kernel& kernel, const std::function<bool()>& gives_up);
 
+  /// Whether there is a Kernel::dependent, for a task in a batch. If not, one is made in time.
+  bool has_dependent(Kernel& kernel);
+
   /// Whether it has linked, and waits for the application to leave the GPU idle.
   [[nodiscard]] bool is_kept_out() const { return is_kept_out_.load(std::memory_order_relaxed); }
 
@@ -44,7 +46,7 @@ class Linker {
   void launch(executor::ChildRun run, u32 workers, CUstream stream) const;
 
   /// Waits for the driver call in hand.
-  void stop();
+  void stop() { thread_.stop(); }
 
  private:
   /// One kernel's part of the executor. Once the kernel is gone, the next link leaves it out.
@@ -55,6 +57,8 @@ class Linker {
     Kernel::Entry entry;
     bool is_heavy = false;
     std::vector<void*> variables;  // The contents of adapted.table_symbol.
+    bool is_copied = false;        // For dependent launch, or that has been tried.
+    std::shared_ptr<Code> dependent;
   };
   using Members = std::vector<std::shared_ptr<Member>>;
 
@@ -68,15 +72,15 @@ class Linker {
   std::vector<std::shared_ptr<Kernel>> unasked();
   void run();
   void look_ahead();
+  void add_dependents();
   void add(std::span<const std::shared_ptr<Kernel>> kernels);
   std::shared_ptr<Member> adapt(Kernel& kernel, const Members& others) const;
   [[nodiscard]] std::string link_executor(const Members& members, bool is_heavy) const;
   Quiescence await_quiescence();
   Executor load(const std::string& cubin, const Members& members, bool is_heavy,
                 const Quiescence& quiescence);
-  [[nodiscard]] const Executor& executor_for(const RunShape& shape) const;
-  void launch(CUfunction function, void* argument, executor::RunSetup& setup, const RunShape& shape,
-              CUstream stream) const;
+  void launch(CUfunction Executor::* function, void* argument, executor::RunSetup& setup,
+              const RunShape& shape, CUstream stream) const;
 
   Context& context_;
   const u32 max_workers_;
@@ -86,12 +90,10 @@ class Linker {
   std::array<Executor, 2> executors_;  // Light and heavy.
   Members members_;                    // The thread's alone.
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  std::mutex mutex_;  // Guards the next two.
   std::deque<std::weak_ptr<Kernel>> asked_;
   std::deque<std::weak_ptr<Kernel>> loaded_;  // The latest, oldest first.
-  std::atomic<bool> stopping_{false};         // Written under the lock.
-  std::thread thread_;
+  detail::ServiceThread thread_{"adapt", [this] { run(); }};
 };
 
 }  // namespace ringlane::cuda

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <boost/icl/interval_map.hpp>
+#include <boost/icl/separate_interval_set.hpp>
 #include <fstream>
 #include <limits>
-#include <map>
 #include <mutex>
 #include <vector>
 
@@ -17,33 +17,28 @@
 namespace ringlane::cuda {
 namespace {
 
+namespace icl = boost::icl;
+
 /// Whole pages.
-struct Pages {
-  std::uintptr_t begin;
-  std::uintptr_t end;
+using Pages = icl::right_open_interval<std::uintptr_t>;
+using PageSet = icl::interval_set<std::uintptr_t, std::less, Pages>;
 
-  static Pages around(const void* address, std::size_t size_bytes) {
-    const auto mask = static_cast<std::uintptr_t>(getpagesize()) - 1;
-    const auto first = std::bit_cast<std::uintptr_t>(address);
-    return {first & ~mask, (first + size_bytes + mask) & ~mask};
-  }
-
-  [[nodiscard]] void* address() const { return std::bit_cast<void*>(begin); }
-  [[nodiscard]] std::size_t size_bytes() const { return end - begin; }
-};
+Pages pages_around(const void* address, std::size_t size_bytes) {
+  const auto mask = static_cast<std::uintptr_t>(getpagesize()) - 1;
+  const auto first = std::bit_cast<std::uintptr_t>(address);
+  return {first & ~mask, (first + size_bytes + mask) & ~mask};
+}
 
 bool is_read_only(std::uintptr_t address) {
   std::ifstream maps("/proc/self/maps");
-  Pages pages{};
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
   char dash = 0;
   std::string permissions;
-  while (maps >> std::hex >> pages.begin >> dash >> pages.end >> permissions) {
-    if (address >= pages.begin && address < pages.end) {
-      return permissions.starts_with("r-");
-    }
+  while (maps >> std::hex >> begin >> dash >> end >> permissions && address >= end) {
     maps.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
-  return false;
+  return address >= begin && address < end && permissions.starts_with("r-");
 }
 
 /// The pages that this process has wrapped, and the driver's pinnings of them.
@@ -56,122 +51,86 @@ class Pins {
  public:
   bool touches(Pages pages) {
     const std::lock_guard lock(mutex_);
-    return !pinnings_in(pages).empty();
+    return icl::intersects(pinnings_, pages);
   }
 
   /// Needs `context` current.
   void wrap(CUcontext context, Pages pages) {
     std::optional<Quiescence> quiescence;
     std::unique_lock lock(mutex_);
-    if (!doubtful_pinnings(pages).empty()) {
+    if (icl::intersects(pinnings_, unwrapped(pages))) {
       lock.unlock();
       quiescence.emplace(Quiescence::reach("wrap host memory that was wrapped before"));
       lock.lock();
-      for (const Pages& pinning : doubtful_pinnings(pages)) {
-        trim(pinning);
+      for (const Pages& pinning : pinnings_in(pages)) {
+        if (icl::intersects(unwrapped(pages), pinning)) {
+          trim(pinning);
+        }
       }
     }
     try {
-      for (const Pages& gap : parts(pages, false)) {
+      for (const Pages& gap : unwrapped(pages)) {
         pin(gap);
       }
     } catch (const Error&) {
       discard_unused(context, pages);
       throw;
     }
-    count(pages, +1);
+    wraps_.add({pages, 1});
   }
 
   void unwrap(CUcontext context, Pages pages) {
     const std::lock_guard lock(mutex_);
-    count(pages, -1);
+    wraps_.subtract({pages, 1});
     discard_unused(context, pages);
   }
 
  private:
-  [[nodiscard]] int wraps_at(std::uintptr_t address) const {
-    const auto after = wraps_.upper_bound(address);
-    return after == wraps_.begin() ? 0 : std::prev(after)->second;
-  }
-
-  void count(Pages pages, int change) {
-    const auto last = wraps_.try_emplace(pages.end, wraps_at(pages.end)).first;
-    const auto first = wraps_.try_emplace(pages.begin, wraps_at(pages.begin)).first;
-    std::for_each(first, last, [&](auto& step) { step.second += change; });
-    for (const auto step : {last, first}) {
-      if (step->second == wraps_at(step->first - 1)) {
-        wraps_.erase(step);
-      }
+  [[nodiscard]] PageSet unwrapped(Pages pages) const {
+    PageSet rest(pages);
+    for (auto [wrap, end] = wraps_.equal_range(pages); wrap != end; ++wrap) {
+      rest -= wrap->first;
     }
-  }
-
-  /// The longest runs within `pages` that are wrapped, or that are not.
-  [[nodiscard]] std::vector<Pages> parts(Pages pages, bool wrapped) const {
-    std::vector<Pages> runs;
-    for (std::uintptr_t begin = pages.begin; begin < pages.end;) {
-      const auto step = wraps_.upper_bound(begin);
-      const auto end = step == wraps_.end() ? pages.end : std::min(step->first, pages.end);
-      if ((wraps_at(begin) > 0) == wrapped) {
-        if (runs.empty() || runs.back().end != begin) {
-          runs.push_back({begin, end});
-        }
-        runs.back().end = end;
-      }
-      begin = end;
-    }
-    return runs;
+    return rest;
   }
 
   [[nodiscard]] std::vector<Pages> pinnings_in(Pages pages) const {
-    std::vector<Pages> found;
-    for (auto each = pinnings_.upper_bound(pages.begin);
-         each != pinnings_.end() && each->second.begin < pages.end; ++each) {
-      found.push_back(each->second);
-    }
-    return found;
-  }
-
-  /// The pinnings that hold a page of `pages` which no wrap covers.
-  [[nodiscard]] std::vector<Pages> doubtful_pinnings(Pages pages) const {
-    std::vector<Pages> found = pinnings_in(pages);
-    std::erase_if(found, [&](const Pages& pinning) {
-      const Pages shared{std::max(pinning.begin, pages.begin), std::min(pinning.end, pages.end)};
-      return parts(shared, false).empty();
-    });
-    return found;
+    const auto [first, end] = pinnings_.equal_range(pages);
+    return {first, end};
   }
 
   void pin(Pages pages) {
     constexpr unsigned kFlags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-    CUresult result = driver().cuMemHostRegister(pages.address(), pages.size_bytes(), kFlags);
-    if (result != CUDA_SUCCESS && is_read_only(pages.begin)) {
-      result = driver().cuMemHostRegister(pages.address(), pages.size_bytes(),
-                                          kFlags | CU_MEMHOSTREGISTER_READ_ONLY);
+    const auto try_pin = [&](unsigned flags) {
+      return driver().cuMemHostRegister(std::bit_cast<void*>(pages.lower()), icl::length(pages),
+                                        kFlags | flags);
+    };
+    CUresult result = try_pin(0);
+    if (result != CUDA_SUCCESS && is_read_only(pages.lower())) {
+      result = try_pin(CU_MEMHOSTREGISTER_READ_ONLY);
     }
     // A board's BAR has no pages to pin, and the driver takes it only when told what it is.
-    if (result != CUDA_SUCCESS &&
-        driver().cuMemHostRegister(pages.address(), pages.size_bytes(),
-                                   kFlags | CU_MEMHOSTREGISTER_IOMEMORY) != CUDA_SUCCESS) {
+    if (result != CUDA_SUCCESS && try_pin(CU_MEMHOSTREGISTER_IOMEMORY) != CUDA_SUCCESS) {
       fail(result,
            fmt::format("pin the {} bytes of host memory at {:#x}, which must all be mapped, "
                        "and pinned by other code wholly or not at all",
-                       pages.size_bytes(), pages.begin));
+                       icl::length(pages), pages.lower()));
     }
-    pinnings_.emplace(pages.end, pages);
+    pinnings_.add(pages);
   }
 
   /// Keeps only the wrapped pages of a pinning. Needs a Quiescence.
   void trim(Pages pinning) {
-    driver().cuMemHostUnregister(pinning.address());
-    pinnings_.erase(pinning.end);
-    for (const Pages& run : parts(pinning, true)) {
+    driver().cuMemHostUnregister(std::bit_cast<void*>(pinning.lower()));
+    pinnings_.erase(pinning);
+    for (const Pages& run : PageSet(pinning) - unwrapped(pinning)) {
       pin(run);
     }
   }
 
   [[nodiscard]] std::vector<Pages> unused_pinnings(Pages pages) const {
     std::vector<Pages> found = pinnings_in(pages);
-    std::erase_if(found, [&](const Pages& pinning) { return !parts(pinning, true).empty(); });
+    std::erase_if(found, [&](const Pages& pinning) { return icl::intersects(wraps_, pinning); });
     return found;
   }
 
@@ -184,13 +143,16 @@ class Pins {
           trim(still_unused);
         }
       };
-      garbage::add(context, pinning.size_bytes(), dispose, garbage::Urgency::at_once);
+      garbage::add(context, icl::length(pinning), dispose, garbage::Urgency::at_once);
     }
   }
 
   std::mutex mutex_;
-  std::map<std::uintptr_t, int> wraps_;       // How many cover the pages from each key to the next.
-  std::map<std::uintptr_t, Pages> pinnings_;  // By their end. They never overlap.
+  // How many cover each page.
+  icl::interval_map<std::uintptr_t, int, icl::partial_absorber, std::less, icl::inplace_plus,
+                    icl::inter_section, Pages>
+      wraps_;
+  icl::separate_interval_set<std::uintptr_t, std::less, Pages> pinnings_;
 };
 
 // Pinnings belong to the process, not to a device. Never destroyed: garbage refers to it.
@@ -231,8 +193,8 @@ detail::Backend::Mapping map(const Gpu& gpu, void* pointer, std::size_t size_byt
   if (size_bytes == 0) {
     return {.address = pointer, .memory = Memory::host, .pin = nullptr};
   }
-  const Pages pages = Pages::around(pointer, size_bytes);
-  if (pages.end <= pages.begin || pages.size_bytes() < size_bytes) {
+  const Pages pages = pages_around(pointer, size_bytes);
+  if (icl::length(pages) < size_bytes) {
     refuse(ErrorCode::invalid_argument, pointer, size_bytes, "they reach past the last address");
   }
 
@@ -260,7 +222,7 @@ detail::Backend::Mapping map(const Gpu& gpu, void* pointer, std::size_t size_byt
 }
 
 bool pinned_by_map(const void* address, std::size_t size_bytes) {
-  return pins().touches(Pages::around(address, size_bytes));
+  return pins().touches(pages_around(address, size_bytes));
 }
 
 }  // namespace ringlane::cuda

@@ -56,10 +56,7 @@ class Kernels : public detail::Module {
     info.preferred_multiple = executor::kWarpThreads;
     info.registers = attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS);
     info.shared_bytes = attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
-    // Only a limit: each launch takes what it asks for.
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                      static_cast<int>(gpu.max_shared_bytes - *info.shared_bytes)),
-          "allow a kernel large shared memory");
+    allow_large_shared_memory(gpu, function);
 
     Kernel::Description description{function, nullptr, info.symbol, {}, 0, source_};
     check(driver().cuFuncGetModule(&description.module, function), "find a kernel's module");

@@ -114,14 +114,4 @@ std::optional<RunShape> shape_for(const Demand& demand, const RunLimits& limits)
                      limits, 0);
 }
 
-u32 lane_capacity(const Demand& demand, const RunLimits& limits) {
-  return std::min<u64>(Footprint(demand).most_side_by_side(limits, kLaneSpareWarps),
-                       demand.is_light ? kMaxVirtualBlocks : 1);
-}
-
-RunShape shape_for_lanes(const Demand& demand, u32 lanes, const RunLimits& limits) {
-  return Footprint(demand).shape(std::bit_ceil(lanes), lane_capacity(demand, limits), limits,
-                                 kLaneSpareWarps);
-}
-
 }  // namespace ringlane::cuda

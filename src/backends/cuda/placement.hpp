@@ -143,8 +143,4 @@ struct Footprint {
 /// Nothing if a block does not fit in a worker, or there are too many.
 std::optional<RunShape> shape_for(const Demand& demand, const RunLimits& limits);
 
-/// How many such blocks one lane of a schedule runs at once, and the run for so many lanes.
-u32 lane_capacity(const Demand& demand, const RunLimits& limits);
-RunShape shape_for_lanes(const Demand& demand, u32 lanes, const RunLimits& limits);
-
 }  // namespace ringlane::cuda

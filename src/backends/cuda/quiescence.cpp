@@ -79,19 +79,14 @@ void prepare_for_exit() {
   }
 }
 
-std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience) {
-  return attempt(patience, Application::get());
-}
-
-std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience,
-                                              Application* application) {
+std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience, Minding minding) {
   // After a failure work flows for a while, even if another thread is waiting for its turn.
   static std::chrono::steady_clock::time_point not_before;
   Quiescence quiescence;
   quiescence.turn_ = std::unique_lock(turn());
   std::this_thread::sleep_until(not_before);
   const auto start = std::chrono::steady_clock::now();
-  if (!is_exiting() && quiescence.try_pause(patience, application)) {
+  if (!is_exiting() && quiescence.try_pause(patience, minding)) {
     return quiescence;
   }
   const auto end = std::chrono::steady_clock::now();
@@ -99,7 +94,8 @@ std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience
   return std::nullopt;
 }
 
-bool Quiescence::try_pause(std::chrono::microseconds patience, Application* application) {
+bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) {
+  Application* const application = minding != Minding::none ? Application::get() : nullptr;
   detail::Backoff backoff(detail::Awaited::thread, patience);
   const auto eventually = [&](auto condition) {
     while (!condition()) {
@@ -126,24 +122,22 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Application* appl
       paused_.push_back(stream);
     }
   }
-  for (const std::shared_ptr<Context>& context : contexts_) {
-    if (!eventually([&] { return !context->has_foreign_waits(); })) {
-      return false;
-    }
-  }
-  for (const Stream* stream : paused_) {
-    if (!eventually([&] { return stream->query() != CUDA_ERROR_NOT_READY; })) {
-      return false;
-    }
-  }
-  return application == nullptr || eventually([&] { return application->is_idle(); });
+  const auto is_running = [](const Stream* stream) {
+    return stream->query() == CUDA_ERROR_NOT_READY;
+  };
+  return eventually([&] {
+           return std::ranges::none_of(contexts_, &Context::has_foreign_waits) &&
+                  std::ranges::none_of(paused_, is_running) &&
+                  (application == nullptr || application->is_idle());
+         }) &&
+         (application != nullptr || minding != Minding::all ||
+          std::ranges::none_of(contexts_, &Context::look_for_neighbour));
 }
 
 Quiescence Quiescence::reach(std::string_view action) {
-  constexpr std::chrono::seconds kTimeout{60};
   const auto deadline = std::chrono::steady_clock::now() + kTimeout;
   for (auto patience = kFirstPatience; !is_exiting(); patience *= 2) {
-    if (std::optional<Quiescence> quiescence = attempt(patience, nullptr)) {
+    if (std::optional<Quiescence> quiescence = attempt(patience, Minding::none)) {
       return std::move(*quiescence);
     }
     if (std::chrono::steady_clock::now() + 2 * patience > deadline) {
@@ -158,11 +152,7 @@ Quiescence Quiescence::reach(std::string_view action) {
 
 bool Quiescence::is_near() {
   return std::ranges::all_of(Context::all(), [](const std::shared_ptr<Context>& context) {
-    const auto lock = context->lock_streams();
-    return !context->has_foreign_waits() &&
-           std::ranges::none_of(context->streams(), [](const Stream* stream) {
-             return stream->query() == CUDA_ERROR_NOT_READY;
-           });
+    return !context->has_foreign_waits() && !context->is_busy();
   });
 }
 
@@ -172,7 +162,8 @@ void Quiescence::drop_graphs() const { std::ranges::for_each(paused_, &Stream::d
 
 bool call_if_nothing_waits(Context& context, const std::function<void()>& call) {
   const std::unique_lock gate(context.waiter_gate, std::try_to_lock);
-  if (!gate || context.has_possible_waiter() || context.has_foreign_waits()) {
+  if (!gate || context.is_busy(&Stream::has_unproven_work) || context.has_foreign_waits() ||
+      context.has_neighbour()) {
     return false;
   }
   std::unique_lock own_turn(turn(), std::defer_lock);

@@ -36,10 +36,19 @@ class Quiescence {
  public:
   /// Enough for a run to end, and for the short kernels that most streams hold.
   static constexpr std::chrono::microseconds kFirstPatience{2000};
+  /// For what the user has asked for, and a kernel that does not end keeps out.
+  static constexpr std::chrono::seconds kTimeout{60};
 
-  /// For what the user has not asked for. It holds new work back for at most `patience`, and the
-  /// application's own streams must be idle too, if they are seen.
-  static std::optional<Quiescence> attempt(std::chrono::microseconds patience);
+  /// Which kernels of the application's it waits for too.
+  enum class Minding : std::uint8_t {
+    none,
+    seen,  ///< Those that the interposer knows of.
+    all,   ///< Without one, also those that are running.
+  };
+
+  /// For what the user has not asked for. It holds new work back for about `patience` at most.
+  static std::optional<Quiescence> attempt(std::chrono::microseconds patience,
+                                           Minding minding = Minding::all);
 
   /// For a context in which we have no stream yet.
   static Quiescence of_new_context() { return {}; }
@@ -59,9 +68,7 @@ class Quiescence {
  private:
   Quiescence() = default;
 
-  static std::optional<Quiescence> attempt(std::chrono::microseconds patience,
-                                           Application* application);
-  bool try_pause(std::chrono::microseconds patience, Application* application);
+  bool try_pause(std::chrono::microseconds patience, Minding minding);
 
   std::unique_lock<std::timed_mutex> turn_;
   std::unique_ptr<Application, void (*)(Application*)> application_{nullptr, nullptr};

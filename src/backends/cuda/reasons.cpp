@@ -1,6 +1,7 @@
-#include "backends/cuda/reasons.hpp"
-
+// Why a kernel took its path, in words.
 #include <fmt/core.h>
+
+#include "backends/cuda/kernel.hpp"
 
 namespace ringlane::cuda {
 namespace {

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "backends/cuda/stream.hpp"
+#include "backends/cuda/transfers.hpp"
 #include "graph/lanes.hpp"
 
 namespace ringlane::cuda {
@@ -60,7 +61,9 @@ class Schedule::Layout {
     }
 
     const u32 most_lanes = std::bit_floor(std::min(limits.cluster_workers, limits.workers));
-    const u32 capacity = lane_capacity(all, limits);
+    const Footprint block(all);
+    const u32 capacity = std::min<u64>(block.most_side_by_side(limits, executor::kLaneSpareWarps),
+                                       all.is_light ? executor::kMaxVirtualBlocks : 1);
     const bool steps_fit = capacity * (1 + most_argument_slots) < executor::kMaxBatch;
     const std::vector<detail::Lane> lanes =
         shape.workers > 1 && most_lanes > 1 && steps_fit
@@ -68,9 +71,8 @@ class Schedule::Layout {
             : std::vector<detail::Lane>{};
     executor::LaneLayout& layout = schedule_.lanes_;
     if (lanes.size() > 1) {
-      shape = shape_for_lanes(all, lanes.size(), limits);
+      shape = block.shape(std::bit_ceil(lanes.size()), capacity, limits, executor::kLaneSpareWarps);
       layout.levels = levels.size();
-      const Footprint block(all);
       layout.block_threads = block.warps * executor::kWarpThreads;
       layout.block_bytes = block.bytes;
       for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
@@ -177,7 +179,7 @@ std::unique_ptr<Schedule> Schedule::make(Context& context, const detail::Segment
   if (bytes.size() <= Stream::kMaxUploadBytes) {
     stream.upload(schedule->memory_.as<void>(), bytes.data(), bytes.size());
   } else {
-    context.transfers.copy(schedule->memory_.as<void>(), bytes.data(), bytes.size());
+    copy_now(context, schedule->memory_.as<void>(), bytes.data(), bytes.size());
   }
   return schedule;
 }

@@ -20,6 +20,8 @@ constexpr u64 kGraphLevelNs = 900;
 constexpr u64 kGraphNodeNs = 120;
 /// Where a level takes longer than this, the executor has too little to gain.
 constexpr u64 kShortLevelNs = 5'000;
+/// Making a CUDA graph again takes what dependent launch saves in about 20 runs.
+constexpr u64 kRunsBeforeRemaking = 32;
 constexpr u64 kCommandNs = 1'000'000;
 
 Path path_of(const detail::Work& work) {
@@ -52,6 +54,7 @@ Segment::Segment(Context& context, const detail::SegmentPlan& plan)
   for (u32 node = 0; node < plan.size(); ++node) {
     set_node(node, plan.nodes[node]);
   }
+  take_survey();
 }
 
 void Segment::set_node(u32 node, const detail::WorkPtr& work) {
@@ -142,15 +145,15 @@ void Segment::take_survey() {
 bool Segment::prefers_schedule(u32 round_bonus_ns) const {
   const Estimate& graph = times_->as_graph;
   const Estimate& schedule = times_->as_schedule;
-  if (!survey_ || survey_->obstacle) {
+  if (survey_.obstacle) {
     return false;
   }
-  if (survey_->is_forced_resident) {
+  if (survey_.is_forced_resident) {
     return true;
   }
   const bool is_short = graph.samples() != 0
                             ? graph.ns() <= kShortLevelNs * levels_.size() + executor::kSwitchNs
-                            : survey_->is_brief;
+                            : survey_.is_brief;
   if (schedule.samples() < kSamples) {
     // It goes on being tried only until its first sample shows it to be far slower.
     return is_short && (graph.samples() == 0 || schedule.ns() <= 2 * graph.ns() + round_bonus_ns);
@@ -174,35 +177,56 @@ u64 Segment::most_rounds(bool tests) const {
       1, kCommandNs / std::max<u64>(round_ns, is_scheduled ? 1 : executor::kLaunchNs));
 }
 
+/// Nodes that may wait for each other cannot go one after another.
+bool Segment::needs_graph() const {
+  return !levels_.is_chain() && (survey_.waiting_blocks != 0 || survey_.is_opaque);
+}
+
+bool Segment::try_prepare() {
+  detail::Backoff backoff(detail::Awaited::thread, kGraphPatience);
+  while (needs_graph() && !call_if_nothing_waits(context_, [this] { make_graph(false); }) &&
+         backoff.pause_until_tick()) {
+  }
+  return graph_ || !needs_graph();
+}
+
+bool Segment::suits_dependent_launch() {
+  const auto has_one = [this](const auto& call) {
+    return call && context_.linker.has_dependent(*call->kernel);
+  };
+  const bool is_short =
+      graph_ ? times_->as_graph.ns() <= executor::kDependentKernelNs * u64{levels_.size()}
+             : survey_.is_brief;
+  return is_short && levels_.is_chain() && survey_.obstacle != Reason::forced_launch &&
+         std::ranges::all_of(calls_, has_one) && (!graph_ || runs_ >= kRunsBeforeRemaking);
+}
+
 Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
   has_tested_ = false;
   apply(run.changes, stream);
-  if (!is_survey_final_) {
+  if (!is_survey_final_ && (runs_ != 0 || !run.changes.empty())) {
     take_survey();
   }
   ++runs_;
   if (levels_.nodes.size() <= kMaxInlineNodes && run.rounds == 1 && !run.repeats &&
-      (levels_.is_chain() || (survey_->is_brief && survey_->waiting_blocks == 0))) {
+      (levels_.is_chain() || (survey_.is_brief && survey_.waiting_blocks == 0))) {
     return run_inline(1, stream);
   }
   const bool is_scheduled = run.until || (prefers_schedule(run.repeats ? executor::kSwitchNs : 0) &&
                                           !context_.is_crowded());
   if (is_scheduled && try_run_schedule(run, stream)) {
     has_tested_ = run.until.has_value();
-    return survey_->is_forced_resident ? Reason::forced_resident : Reason::faster_resident;
+    return survey_.is_forced_resident ? Reason::forced_resident : Reason::faster_resident;
   }
-  // Nodes that may wait for each other cannot go one after another.
-  const bool may_go_inline =
-      levels_.is_chain() || (survey_->waiting_blocks == 0 && !survey_->is_opaque);
-  const bool has_graph = graph_ || stream.try_make_graph([this] { make_graph(); });
-  if (may_go_inline && (!has_graph || context_.overtaking())) {
+  const bool is_dependent = !(graph_ && graph_->is_dependent) && suits_dependent_launch();
+  if (!graph_ || is_dependent) {
+    stream.try_make_graph([&] { make_graph(is_dependent); });
+  }
+  if (!graph_ || (context_.overtaking() && !needs_graph())) {
     return run_inline(run.rounds, stream);
   }
-  if (!has_graph) {
-    make_graph();
-  }
   run_graph(run.rounds, stream);
-  return survey_->obstacle.value_or(Reason::faster_launched);
+  return survey_.obstacle.value_or(Reason::faster_launched);
 }
 
 Reason Segment::run_inline(u64 rounds, Stream& stream) {
@@ -218,9 +242,9 @@ Reason Segment::run_inline(u64 rounds, Stream& stream) {
   return reason;
 }
 
-void Segment::make_graph() {
+void Segment::make_graph(bool is_dependent) {
   const ContextScope scope(context_.gpu.context);
-  auto graph = std::make_unique<KernelGraph>();
+  auto graph = std::make_unique<KernelGraph>(is_dependent);
   for (u32 node = 0; node < plan_.size(); ++node) {
     const std::optional<Call> call =
         calls_[node] ? std::optional(calls_[node]->call()) : std::nullopt;
@@ -234,11 +258,11 @@ void Segment::run_graph(u64 rounds, Stream& stream) {
   stream.issue(
       [&](CUstream handle, u64) {
         for (u64 round = 0; round < rounds; ++round) {
-          graph_->launch(handle);
+          check(graph_->launch(handle), "launch a CUDA graph");
         }
       },
-      {.waiting_blocks = survey_->waiting_blocks,
-       .is_opaque = survey_->is_opaque,
+      {.waiting_blocks = survey_.waiting_blocks,
+       .is_opaque = survey_.is_opaque,
        .estimate = request_sample(times_->as_graph, rounds),
        .owner = times_});
 }
@@ -248,11 +272,11 @@ bool Segment::try_run_schedule(const detail::SegmentRun& run, Stream& stream) {
     schedule_ = Schedule::make(context_, plan_, levels_, calls_, stream);
   }
   if (!schedule_) {
-    survey_->obstacle = Reason::large_block;
+    survey_.obstacle = Reason::large_block;
     return false;
   }
   stream.issue([&](CUstream handle, u64 value) { schedule_->launch(run, stream, handle, value); },
-               {.waiting_blocks = survey_->waiting_blocks,
+               {.waiting_blocks = survey_.waiting_blocks,
                 .estimate = request_sample(times_->as_schedule, run.rounds),
                 .owner = times_});
   return true;

@@ -21,6 +21,7 @@ class Segment final : public detail::Segment {
   /// Needs the stream's lock.
   detail::Reason enqueue(const detail::SegmentRun& run, Stream& stream);
 
+  bool try_prepare() override;
   [[nodiscard]] u64 most_rounds(bool tests) const override;
   [[nodiscard]] bool has_stopped() const override {
     return has_tested_ && schedule_->has_stopped();
@@ -47,7 +48,9 @@ class Segment final : public detail::Segment {
   void take_survey();
   [[nodiscard]] bool prefers_schedule(u32 round_bonus_ns) const;
   detail::Reason run_inline(u64 rounds, Stream& stream);
-  void make_graph();
+  [[nodiscard]] bool needs_graph() const;
+  bool suits_dependent_launch();
+  void make_graph(bool is_dependent);
   void run_graph(u64 rounds, Stream& stream);
   bool try_run_schedule(const detail::SegmentRun& run, Stream& stream);
 
@@ -55,7 +58,7 @@ class Segment final : public detail::Segment {
   detail::SegmentPlan plan_;
   detail::Levels levels_;
   std::vector<std::optional<OwnedCall>> calls_;  // By node.
-  std::optional<Survey> survey_;                 // Kept once it cannot change by itself.
+  Survey survey_;                                // Kept once it cannot change by itself.
   bool is_survey_final_ = false;
 
   std::unique_ptr<KernelGraph> graph_;

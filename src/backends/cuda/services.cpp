@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstring>
 
 #include "backends/cuda/device/service_abi.hpp"
@@ -73,34 +72,9 @@ std::array<std::int64_t, kClockRounds> answer_rounds(ClockExchange& exchange, CU
   return seen_ns;
 }
 
-std::optional<detail::ClockSample> exchange_clocks(Kernel& kernel, ClockExchange& exchange,
-                                                   CUstream stream) {
-  constexpr std::string_view kAction = "read the GPU's clock";
-  exchange = {};
-  exchange.ping = detail::now_ns();
-  launch_now(call_of(kernel, {1, 1}, &exchange).call(), stream);
-  const auto seen_ns = answer_rounds(exchange, stream);
-  check(driver().cuStreamSynchronize(stream), kAction);
-
-  const auto width = [](const detail::ClockSample& each) { return each.after_ns - each.before_ns; };
-  std::optional<detail::ClockSample> best;
-  // The last count is seen however late the host looks, so it says nothing of a good exchange.
-  for (std::size_t round = 0; round + 1 < kClockRounds; ++round) {
-    const detail::ClockSample sample{
-        .device_ns = exchange.rounds[round].device_ns,
-        .before_ns = static_cast<std::int64_t>(exchange.rounds[round].ping),
-        .after_ns = seen_ns[round],
-        .step_ns = exchange.step_ns};
-    if (sample.after_ns != 0 && (!best || width(sample) < width(*best))) {
-      best = sample;
-    }
-  }
-  return best;
-}
-
 }  // namespace
 
-Services::Services(const Gpu& gpu, StreamPool& streams) : gpu_(gpu), streams_(streams) {
+Services::Services(const Gpu& gpu) : gpu_(gpu) {
   const ContextScope scope(gpu.context);
   const Quiescence quiescence = Quiescence::of_new_context();
   const Code& code = code_.emplace(gpu, embedded::service_fatbin(), quiescence);
@@ -113,6 +87,7 @@ Services::Services(const Gpu& gpu, StreamPool& streams) : gpu_(gpu), streams_(st
   update_signal_ =
       load_kernel<void*, abi::Request, u64>(code, "ringlane_update_signal", source, quiescence);
   read_clock_ = load_kernel<void*>(code, "ringlane_read_clock", source, quiescence);
+  look_for_kernels_ = load_kernel<void*>(code, "ringlane_look_for_kernels", source, quiescence);
   exchange_clocks_ = load_kernel<void*>(code, "ringlane_exchange_clocks", source, quiescence);
 }
 
@@ -162,25 +137,34 @@ OwnedCall Services::update(const abi::SignalPort* port, abi::Request request, u6
 
 OwnedCall Services::read_clock(u64* word) const { return call_of(*read_clock_, {1, 1}, word); }
 
-CUstream Services::own_stream() {
-  std::call_once(made_stream_, [this] { stream_ = streams_.take(gpu_.top_priority); });
-  return stream_.get();
+OwnedCall Services::look_for_kernels(u64* found) const {
+  const Extents one(1, kBlockThreads);
+  return call_of(*look_for_kernels_,
+                 {gpu_.multiprocessors * look_for_kernels_->occupancy(one), kBlockThreads}, found);
 }
 
-void Services::update_now(const abi::SignalPort* port, abi::Request request, u64 value) {
-  launch_now(update(port, request, value).call(), own_stream());
-  check(driver().cuStreamSynchronize(own_stream()), "change a signal");
-}
-
-detail::ClockSample Services::sample_clock(detail::BlockPool& host_pool) {
+detail::ClockSample Services::sample_clock(detail::BlockPool& host_pool, CUstream stream) const {
   const detail::Block block = host_pool.allocate(sizeof(ClockExchange));
-  for (int tries = 0; tries < kClockTries; ++tries) {
-    if (const auto sample =
-            exchange_clocks(*exchange_clocks_, *block.as<ClockExchange>(), own_stream())) {
-      return *sample;
+  ClockExchange& exchange = *block.as<ClockExchange>();
+  std::vector<detail::ClockSample> samples;
+  for (int tries = 0; samples.empty(); ++tries) {
+    if (tries == kClockTries) {
+      throw Error(ErrorCode::system, "cannot read the GPU's clock: it does not answer");
+    }
+    exchange = {};
+    exchange.ping = detail::now_ns();
+    launch_now(call_of(*exchange_clocks_, {1, 1}, &exchange).call(), stream);
+    const auto seen_ns = answer_rounds(exchange, stream);
+    check(driver().cuStreamSynchronize(stream), "read the GPU's clock");
+    // The last count is seen however late the host looks, so it says nothing of a good exchange.
+    for (std::size_t round = 0; round + 1 < kClockRounds; ++round) {
+      if (const auto [ping, device_ns] = exchange.rounds[round]; seen_ns[round] != 0) {
+        samples.push_back(
+            {device_ns, static_cast<std::int64_t>(ping), seen_ns[round], exchange.step_ns});
+      }
     }
   }
-  throw Error(ErrorCode::system, "cannot read the GPU's clock: it does not answer");
+  return std::ranges::min(samples, {}, &detail::ClockSample::width_ns);
 }
 
 }  // namespace ringlane::cuda

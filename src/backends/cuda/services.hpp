@@ -3,12 +3,10 @@
 
 #include <boost/container/small_vector.hpp>
 #include <cstddef>
-#include <mutex>
 #include <span>
 
 #include "backends/cuda/code.hpp"
 #include "backends/cuda/kernel.hpp"
-#include "backends/cuda/stream_pool.hpp"
 #include "runtime/backend.hpp"
 
 namespace ringlane::cuda {
@@ -29,7 +27,7 @@ struct OwnedCall {
 class Services {
  public:
   /// Loads the kernels, which waits for those that are running. Throws Error.
-  Services(const Gpu& gpu, StreamPool& streams);
+  explicit Services(const Gpu& gpu);
 
   /// If `done` is not null, each of the copy's threads sets a byte of it as it ends.
   [[nodiscard]] OwnedCall copy(void* to, const void* from, std::size_t size_bytes,
@@ -43,26 +41,23 @@ class Services {
                                  u64 value) const;
   /// Writes the GPU's clock to a word.
   [[nodiscard]] OwnedCall read_clock(u64* word) const;
+  /// Sets the word if another kernel is running. Needs the context current.
+  [[nodiscard]] OwnedCall look_for_kernels(u64* found) const;
 
-  // These need the context current, block until done, and throw Error.
-  void update_now(const abi::SignalPort* port, abi::Request request, u64 value);
-  detail::ClockSample sample_clock(detail::BlockPool& host_pool);
+  /// Needs the context current, and an idle stream. Blocks until done. Throws Error.
+  detail::ClockSample sample_clock(detail::BlockPool& host_pool, CUstream stream) const;
 
  private:
   [[nodiscard]] Extents extents_for(std::size_t items) const;
-  CUstream own_stream();
 
   const Gpu& gpu_;
-  StreamPool& streams_;
-  std::once_flag made_stream_;
-  StreamHandle stream_;
-
   std::optional<Code> code_;
   std::shared_ptr<Kernel> copy_;
   std::shared_ptr<Kernel> fill_vectors_;
   std::shared_ptr<Kernel> fill_slices_;
   std::shared_ptr<Kernel> update_signal_;
   std::shared_ptr<Kernel> read_clock_;
+  std::shared_ptr<Kernel> look_for_kernels_;
   std::shared_ptr<Kernel> exchange_clocks_;
 };
 

@@ -32,9 +32,4 @@ void Stopwatch::read(u64 completed) {
   }
 }
 
-void Stopwatch::take_times(std::vector<detail::CommandTimes>& times) {
-  times.insert(times.end(), times_.begin(), times_.end());
-  times_.clear();
-}
-
 }  // namespace ringlane::cuda

@@ -51,7 +51,7 @@ class Stopwatch {
   /// Reads the laps that have ended. `completed` is the stream's word.
   void read(u64 completed);
   std::deque<Lap> take_laps() { return std::exchange(laps_, {}); }
-  void take_times(std::vector<detail::CommandTimes>& times);
+  std::vector<detail::CommandTimes> take_times() { return std::exchange(times_, {}); }
 
  private:
   static constexpr std::size_t kSlotWords = sizeof(executor::PacketTimes) / sizeof(u64);

@@ -8,6 +8,8 @@
 #include "backends/cuda/device/service_abi.hpp"
 #include "backends/cuda/module.hpp"
 #include "backends/cuda/segment.hpp"
+#include "backends/cuda/transfers.hpp"
+#include "base/unique.hpp"
 
 namespace ringlane::cuda {
 namespace {
@@ -32,15 +34,10 @@ void write_word(CUstream stream, u64* word, u64 value) {
         "write a word");
 }
 
-u64 next_id() {
-  static std::atomic<u64> count{0};
-  return ++count;
-}
-
 }  // namespace
 
 Stream::Stream(Context& context, CUstream handle, StreamHandle owned, const Options& options)
-    : id(next_id()),
+    : id(detail::unique_id()),
       context_(context),
       handle_(handle),
       owned_(std::move(owned)),
@@ -106,14 +103,8 @@ Reason Stream::launch(const detail::KernelCall& call) {
 }
 
 void Stream::copy(void* to, const void* from, std::size_t size_bytes) {
-  if (size_bytes > kSmallCopyBytes && context_.suits_copy_engine(to, from, size_bytes)) {
-    return issue(
-        [&](CUstream stream, u64) {
-          check(
-              driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), size_bytes, stream),
-              "copy a buffer");
-        },
-        {});
+  if (size_bytes > kSmallCopyBytes && suits_copy_engine(context_.gpu, to, from, size_bytes)) {
+    return issue([&](CUstream stream, u64) { start_copy(stream, to, from, size_bytes); }, {});
   }
   submit(context_.services.copy(to, from, size_bytes).call());
 }
@@ -154,12 +145,7 @@ void Stream::native(const std::function<void(NativeStream)>& enqueue) {
 
 void Stream::follow(const std::shared_ptr<void>& event) {
   if (event) {
-    issue(
-        [&](CUstream stream, u64) {
-          check(driver().cuStreamWaitEvent(stream, static_cast<CUevent>(event.get()), 0),
-                "wait for another stream");
-        },
-        {});
+    issue([&](CUstream stream, u64) { wait_for(stream, event.get()); }, {});
   }
 }
 
@@ -199,7 +185,6 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
   const u64 share = limits().workers / 4;
   issue(
       [&](CUstream stream, u64 value) {
-        constexpr std::string_view kAction = "run the tasks that a kernel submits";
         if (!parent_word_) {
           parent_word_ = context_.device_pool.allocate(sizeof(u64));
           write_word(stream, parent_word_.as<u64>(), 0);
@@ -215,13 +200,12 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
         context_.has_children.store(true, std::memory_order_relaxed);
         for (std::size_t index = 0; index < rings.size(); ++index) {
           CUstream side = side_streams_[index].get();
-          check(driver().cuStreamWaitEvent(side, started.get(), 0), kAction);
+          wait_for(side, started.get());
           context_.linker.launch({rings[index], parent_word_.as<u64>(), value, 0}, workers, side);
         }
         write_word(stream, parent_word_.as<u64>(), value);
         for (std::size_t index = 0; index < rings.size(); ++index) {
-          const Event drained = context_.events.record(side_streams_[index].get());
-          check(driver().cuStreamWaitEvent(stream, drained.get(), 0), kAction);
+          wait_for(stream, context_.events.record(side_streams_[index].get()).get());
         }
       },
       {.waiting_blocks = call.extents.blocks() + share});
@@ -318,7 +302,10 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
   LaunchPath::Hints hints{
       .marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark(traits.may_wait),
       .is_first =
-          call.kernel.can_be_batched && completed() >= tail() && context_.has_launched_enough()};
+          call.kernel.can_be_batched && completed() >= tail() && context_.has_launched_enough(),
+      .is_dependent = is_served_.load(std::memory_order_relaxed) && manner.path != Path::launch &&
+                      profile.launched.ns() <= executor::kDependentKernelNs &&
+                      context_.linker.has_dependent(call.kernel)};
   if (const Output output = traits.prints     ? Output::some
                             : traits.is_known ? Output::none
                                               : Output::maybe;
@@ -329,6 +316,7 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
   const u64 before = tail();
   const u64 value = ++last_value_;
   if (measures || options_.timed) {
+    hints.is_dependent = false;  // They go to a clock's reading.
     Stopwatch::Lap lap{.value = value,
                        .words = context_.host_pool.allocate_zeroed(3 * sizeof(u64))};
     u64* const words = lap.words.as<u64>();
@@ -364,14 +352,13 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
 
 void Stream::issue_or_defer(bool is_urgent) {
   const bool is_served = is_served_.load(std::memory_order_relaxed);
-  BatchThread& thread = context_.batch_thread;
   // Another stream's kernel may be waiting for this one, and a cudaFree that waits for that would
   // keep the batch thread out of the driver.
   const bool may_be_needed = context_.waiting_blocks.load(std::memory_order_relaxed) >
                              waiting_blocks_.load(std::memory_order_relaxed);
   if (may_be_needed) [[unlikely]] {
     context_.tidy_streams();
-  } else if (is_served && thread.has_core() && (!is_urgent || launches_.pending() > 1)) {
+  } else if (is_served && context_.has_spare_core && (!is_urgent || launches_.pending() > 1)) {
     return;
   }
   {
@@ -379,11 +366,11 @@ void Stream::issue_or_defer(bool is_urgent) {
     issue_pending(false);
   }
   // Whatever the driver has no room for is the batch thread's too.
-  const bool is_worth_batching = !is_urgent && thread.has_core() &&
+  const bool is_worth_batching = !is_urgent && context_.has_spare_core &&
                                  context_.has_launched_enough() &&
                                  ++launches_in_a_row_ >= kLaunchesBeforeBatching;
   if ((is_worth_batching || launches_.pending() != 0) && !is_enlisted_.exchange(true)) {
-    thread.wake();
+    context_.batch_thread.wake();
   }
 }
 
@@ -392,7 +379,7 @@ void Stream::issue_pending(bool even_if_it_blocks) {
   if (launches_.pending() == 0) {
     return;
   }
-  context_.recall_runs(*this, false);
+  context_.recall_runs(this);
   const std::scoped_lock lock(launches_.mutex);
   try {
     do {
@@ -447,8 +434,9 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
     lap.started_ns = lap.words.as<u64>();
     lap.ended_ns = lap.started_ns + 1;
   }
-  context_.recall_runs(*this, context_.is_wide(direct.waiting_blocks));
+  context_.recall_runs(this, context_.is_wide(direct.waiting_blocks));
 
+  const u64 earlier_waiter = last_waiter_.load();
   if (direct.waiting_blocks != 0) {
     note_waiter(value, direct.waiting_blocks);
   }
@@ -467,6 +455,8 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
     enqueue(handle_, value);
   } catch (...) {
     keep_until_done(std::move(lap.words));
+    last_waiter_.store(earlier_waiter);
+    forget_ended_waiters();
     throw;
   }
   if (lap.words) {
@@ -506,7 +496,7 @@ std::int64_t Stream::serve(std::int64_t now_ns) {
   const u64 pending = launches_.pending();
   if (pending == 0) {
     seen_.waiting_ns = now_ns;
-    const bool is_over = now_ns - seen_.useful_ns > kServiceNs || !context_.batch_thread.has_core();
+    const bool is_over = now_ns - seen_.useful_ns > kServiceNs || !context_.has_spare_core;
     if (std::unique_lock lock(mutex, std::defer_lock);
         is_over && lock.try_lock() && launches_.pending() == 0) {
       is_served_.store(false, std::memory_order_relaxed);
@@ -537,7 +527,7 @@ std::int64_t Stream::serve(std::int64_t now_ns) {
   if (!launches_.has_room()) {
     return kBacklogPollNs;
   }
-  context_.recall_runs(*this, false);
+  context_.recall_runs(this);
   launches_.issue_next();
   return 0;
 }

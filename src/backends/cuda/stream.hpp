@@ -4,6 +4,7 @@
 #include "backends/cuda/launch_path.hpp"
 #include "backends/cuda/resident_ring.hpp"
 #include "backends/cuda/stopwatch.hpp"
+#include "backends/cuda/stream_pool.hpp"
 #include "runtime/stream.hpp"
 
 namespace ringlane::cuda {
@@ -13,11 +14,8 @@ using detail::Reason;
 
 class Stream final : public detail::Stream {
  public:
-  struct Options {
-    bool timed = false;
-    bool keep_warm = false;
+  struct Options : detail::StreamOptions {
     bool dedicated = false;
-    bool is_blocking = false;  ///< CUDA orders it with the legacy default stream.
     bool rereads = false;
     u32 max_workers = executor::kMaxWorkers;
   };
@@ -106,14 +104,15 @@ class Stream final : public detail::Stream {
   /// Returns once the stream has reached `value`. Throws Error if it never will.
   void synchronize(u64 value);
 
-  /// Whether CUDA has still to be given launches, or a run is open.
-  [[nodiscard]] bool holds_work() const { return run_workers_.load() != 0 || pending() != 0; }
+  [[nodiscard]] bool has_open_run() const { return run_workers_.load() != 0; }
+  [[nodiscard]] bool holds_work() const { return has_open_run() || pending() != 0; }
+  /// How many launches CUDA has still to be given.
   [[nodiscard]] u64 pending() const { return launches_.pending(); }
   /// Whether the driver may have no room for them.
   [[nodiscard]] bool is_full() const { return pending() != 0 && launches_.was_full(); }
   /// Whether it may hold a command that is not known to end by itself.
   [[nodiscard]] bool has_unproven_work() const { return completed() < launches_.last_unproven(); }
-  [[nodiscard]] bool is_blocking() const { return options_.is_blocking; }
+  [[nodiscard]] bool is_blocking() const { return options_.blocking; }
   [[nodiscard]] bool is_borrowed() const { return is_borrowed_; }
 
   /// Gives CUDA all that is pending, waiting for it to have room.
@@ -144,7 +143,6 @@ class Stream final : public detail::Stream {
   void resume();
   /// A borrowed stream counts as idle. It may be capturing, and asking would spoil that.
   [[nodiscard]] CUresult query() const;
-  [[nodiscard]] bool is_in_run() const;
   /// While it is paused.
   void drop_graphs() { launches_.drop_graphs(); }
 

@@ -76,9 +76,9 @@ Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& p
     return {Reason::forced_resident};
   }
 
-  const u32 issue_ns = !context_.batch_thread.has_core() ? kLaunchNs
-                       : call.kernel.id == last_.kernel  ? kBatchedNs
-                                                         : kBatchedChangingNs;
+  const u32 issue_ns = !context_.has_spare_core         ? kLaunchNs
+                       : call.kernel.id == last_.kernel ? kBatchedNs
+                                                        : kBatchedChangingNs;
   const std::int64_t gain_ns = profile.gain_ns(issue_ns, barrier_ns(wanted_));
   const std::int64_t total_ns = gain_ns + wait_gain_ns();
   const bool pays = options_.keep_warm ? total_ns > 0 : placement_.add(total_ns, is_running());
@@ -110,8 +110,7 @@ std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& mann
   }
   if (stage != Kernel::Stage::resident) [[unlikely]] {
     const bool is_short = profile.launched.samples() != 0 || kernel.is_brief(call.extents);
-    const u32 enough =
-        context_.batch_thread.has_core() ? kTasksBeforeAdapting : kTasksBeforeAdaptingAlone;
+    const u32 enough = context_.has_spare_core ? kTasksBeforeAdapting : kTasksBeforeAdaptingAlone;
     if (stage == Kernel::Stage::unasked &&
         (options_.keep_warm ||
          (is_short && ++kernel.short_tasks >= enough && context_.has_launched_enough()))) {
@@ -319,7 +318,7 @@ void Stream::open_run(const RunShape& shape) {
   close_run(std::nullopt);
   const ContextScope scope(context_.gpu.context);
   issue_pending(true);
-  context_.recall_runs(*this, false);
+  context_.recall_runs(this);
   if (!ring_) {
     const u64 warm_ns = 2 * warm_lease_ns();
     ring_.emplace(context_, handle_, word_,
@@ -402,10 +401,6 @@ void Stream::renew_run(std::unique_lock<detail::SpinLock>& lock) {
   issuing.unlock();
   lock.lock();
   ring_->hand_over_to(next);
-}
-
-bool Stream::is_in_run() const {
-  return run_workers_.load() != 0 && query() == CUDA_ERROR_NOT_READY;
 }
 
 }  // namespace ringlane::cuda

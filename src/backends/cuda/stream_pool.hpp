@@ -4,7 +4,6 @@
 #include <atomic>
 #include <deque>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 
@@ -14,35 +13,35 @@ namespace ringlane::cuda {
 
 class Context;
 
-/// Destroying it gives the stream back, with any work that it still has, and does not block.
+/// Destroying it gives the stream back, whose work must be sure to end soon. It does not block.
 using StreamHandle = std::unique_ptr<CUstream_st, std::function<void(CUstream)>>;
 
-/// Making or destroying a stream now and then waits for every running kernel, and keeps launches
-/// out meanwhile. Yet a kernel may be waiting for a task that needs a new stream. So some are made
-/// before such a kernel starts. Thread-safe. It leaves its streams to the context's end.
+/// Whenever the driver's own pool of streams grows, it waits for every running kernel, and keeps
+/// launches out meanwhile. Yet a kernel may be waiting for a task that needs a new stream. So spare
+/// ones are made ahead, and one of them is destroyed to make room for another kind.
+///
+/// Thread-safe. It leaves its streams to the context's end.
 class StreamPool {
  public:
-  explicit StreamPool(Context& context);
+  explicit StreamPool(Context& context) : context_(context) {}
 
   /// A `blocking` stream synchronises with the legacy default stream. Throws Error.
   StreamHandle take(int priority, bool blocking = false);
-  /// Something that may wait is about to be given to the driver.
-  void prepare_for_waiter();
+  /// Makes spare streams, if they are few and that is safe.
+  void refill();
 
  private:
-  using Kind = std::pair<int, bool>;  // The arguments of take().
+  struct Spare {
+    CUstream stream;
+    std::pair<int, bool> kind;  // The arguments of take().
+  };
 
-  CUstream try_take_idle(Kind kind);
-  void await_refill();
-  bool try_refill();
-  void give_back(Kind kind, CUstream stream);
+  CUstream try_take(std::pair<int, bool> kind);
 
   Context& context_;
   std::mutex mutex_;
-  std::map<Kind, std::deque<CUstream>> free_;  // Oldest first.
-  std::atomic<bool> is_low_{true};
-  std::atomic<bool> has_had_waiter_{false};
-  std::atomic<bool> has_waited_in_vain_{false};  // Since the last refill.
+  std::deque<Spare> spares_;             // The one used last comes first.
+  std::atomic<bool> was_filled_{false};  // Until then it does as cudaStreamCreate does.
 };
 
 }  // namespace ringlane::cuda

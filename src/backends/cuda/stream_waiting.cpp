@@ -11,13 +11,13 @@ constexpr std::chrono::microseconds kSpinPatience{500};
 // Waiting kernels.
 
 void Stream::note_waiter(u64 value, u64 blocks) {
-  context_.stream_pool.prepare_for_waiter();
+  context_.stream_pool.refill();
   forget_ended_waiters();
   last_waiter_.store(value);
   if (const u64 known = waiting_blocks_.load(); blocks > known) {
     context_.waiting_blocks += blocks - waiting_blocks_.exchange(blocks);
     if (context_.is_crowded()) {
-      context_.recall_runs(*this, true);
+      context_.recall_runs(this, true);
     }
   }
 }
@@ -81,7 +81,7 @@ void Stream::poll_idle(u64 value) {
   }
   if (driver().cuStreamQuery(handle_) != CUDA_SUCCESS) {
     // A driver may count the default stream's newer work against a blocking stream.
-    if (options_.is_blocking) {
+    if (options_.blocking) {
       launches_.poll_events();
     }
     return;
@@ -171,7 +171,7 @@ void Stream::read_stopwatch() {
 void Stream::take_times(std::vector<detail::CommandTimes>& times) {
   const std::scoped_lock lock(mutex);
   read_stopwatch();
-  stopwatch_.take_times(times);
+  std::ranges::copy(stopwatch_.take_times(), std::back_inserter(times));
 }
 
 // Pausing.

@@ -1,7 +1,9 @@
 # Text in, text out: the adapter needs no CUDA.
 ringlane_layer(ringlane_ptx
   adapter.cpp
+  dependent.cpp
   divergence.cpp
+  entry_table.cpp
   flow.cpp
   instructions.cpp
   lexer.cpp

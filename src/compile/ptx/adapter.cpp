@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "compile/ptx/dependent.hpp"
 #include "compile/ptx/rewriter.hpp"
 #include "compile/ptx/survey.hpp"
 #include "compile/ptx/syntax.hpp"
@@ -272,6 +273,11 @@ Adapted Module::adapt(const std::vector<std::string>& symbols, std::string_view 
     adaptation.add(find_resident(*state_, symbol).function);
   }
   return std::move(adaptation).finish();
+}
+
+std::string Module::dependent_copy(const std::string& symbol, std::string_view name) const {
+  const Index function = find_resident(*state_, symbol).function;
+  return write_dependent_copy(state_->syntax, state_->summaries[function], function, name);
 }
 
 }  // namespace ringlane::ptx

@@ -124,6 +124,11 @@ class Module {
   [[nodiscard]] Adapted adapt(const std::vector<std::string>& symbols,
                               std::string_view prefix) const;
 
+  /// PTX for sm_90 or later of a resident kernel that is called `name`, and first waits for the
+  /// kernel before it, so that it can be launched before that has ended. Empty if it calls
+  /// functions, uses the module's variables, or may wait for others. Throws Error as adapt() does.
+  [[nodiscard]] std::string dependent_copy(const std::string& symbol, std::string_view name) const;
+
  private:
   Module() = default;
   std::shared_ptr<const ModuleState> state_;

@@ -82,6 +82,7 @@ inline struct {
   int allocation_limit = INT_MAX;
   bool is_capturing = false;
   bool holds_links = false;
+  bool refuses_graph_launches = false;
 } knobs;
 
 // contexts.cpp

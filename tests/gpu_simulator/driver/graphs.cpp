@@ -106,6 +106,7 @@ DRIVER_CALL(cuGraphAddDependencies, CUgraph graph, const CUgraphNode* from, cons
     require(valid(from[at]).graph == graph && valid(to[at]).graph == graph && from[at] != to[at]);
     const bool is_plain = edges == nullptr || edges[at].type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT;
     require(is_plain || (from[at]->work.launch && to[at]->work.launch));
+    shared.counts.programmatic_edges += is_plain ? 0 : 1;
     require(to[at]->after.insert(from[at]->id).second);
   }
 }
@@ -155,6 +156,7 @@ STREAM_CALL(cuGraphUpload, CUgraphExec executable, CUstream stream) {
 STREAM_CALL(cuGraphLaunch, CUgraphExec executable, CUstream handle) {
   CUstream_st& stream = stream_of(handle);
   require(stream.capture == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  require(!knobs.refuses_graph_launches, CUDA_ERROR_OUT_OF_MEMORY);
   std::vector<OperationPtr> earlier = admit(stream);
   for (const CUgraphNode_st& node : valid(executable).nodes) {
     require(!node.work.launch || is_loaded(*node.work.launch), CUDA_ERROR_INVALID_HANDLE);

@@ -128,6 +128,7 @@ using simulator::swap_setting;
 void limit_allocations(int count) { swap_setting(knobs.allocation_limit, count); }
 void capture(bool capturing) { swap_setting(knobs.is_capturing, capturing); }
 void hold_links(bool held) { swap_setting(knobs.holds_links, held); }
+void refuse_graph_launches(bool refused) { swap_setting(knobs.refuses_graph_launches, refused); }
 void start_log() { swap_setting(shared.log, std::vector<LogEntry>{}); }
 std::vector<LogEntry> take_log() { return swap_setting(shared.log, {}).value(); }
 

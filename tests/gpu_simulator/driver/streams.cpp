@@ -208,6 +208,12 @@ void refuse_during_capture() {
 
 DRIVER_CALL(cuStreamCreateWithPriority, CUstream* stream, unsigned flags, int priority) {
   require(flags <= CU_STREAM_NON_BLOCKING);
+  // An H100's driver grows its pool of streams so often.
+  constexpr int kGrowth = 43;
+  if (static int room = kGrowth; shared.counts.streams >= room) {
+    room += kGrowth;
+    quiesce(current());
+  }
   give(stream, add_stream(current(), flags, std::clamp(priority, kTopPriority, 0)));
   ++shared.counts.streams;
 }

@@ -100,6 +100,24 @@ extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes,
   }
 }
 
+/// Its grid fills the GPU, so all its blocks run at once unless another kernel has one there. Then
+/// it sets the word. Only one runs at a time.
+extern "C" __global__ void ringlane_look_for_kernels(volatile u64* found) {
+  constexpr u32 kMaxPolls = 200;  // About 100 us.
+  static __device__ unsigned long long arrivals;
+  if (threadIdx.x == 0) {
+    const u64 all = (atomicAdd(&arrivals, 1) / gridDim.x + 1) * gridDim.x;
+    for (u32 polls = *found != 0 ? kMaxPolls : 0;
+         *static_cast<volatile unsigned long long*>(&arrivals) < all; ++polls) {
+      if (polls == kMaxPolls) {
+        *found = 1;
+        break;
+      }
+    }
+  }
+  __syncthreads();
+}
+
 /// Never waits for the host. Volatile accesses are relaxed at system scope, which is enough: the
 /// host learns only when `pong` changed, and reads the rest after the kernel has ended.
 extern "C" __global__ void ringlane_exchange_clocks(volatile ClockExchange* exchange) {

@@ -1,10 +1,10 @@
-#include "backends/cuda/entry_table.hpp"
+#include "compile/ptx/entry_table.hpp"
 
 #include <fmt/format.h>
 
 #include <vector>
 
-namespace ringlane::cuda {
+namespace ringlane::ptx {
 
 std::string entry_table(std::span<const std::string_view> symbols) {
   // The linker finds what an indirect call may reach, and so the executor's registers and stack, by
@@ -27,4 +27,4 @@ std::string entry_table(std::span<const std::string_view> symbols) {
                             entries.size(), fmt::join(entries, ",\n"));
 }
 
-}  // namespace ringlane::cuda
+}  // namespace ringlane::ptx

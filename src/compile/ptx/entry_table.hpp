@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-namespace ringlane::cuda {
+namespace ringlane::ptx {
 
 /// PTX that defines the executor's `ringlane_entries`. An entry with no symbol does nothing.
 std::string entry_table(std::span<const std::string_view> symbols);
 
-}  // namespace ringlane::cuda
+}  // namespace ringlane::ptx
