@@ -21,7 +21,7 @@ class Symmetric(Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, a: Tensor, upper: bool) -> Tensor:
         context.upper = upper
-        return a.new_zeros(()).expand(a.shape)
+        return a.new_empty(()).expand(a.shape)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -91,7 +91,11 @@ class LogDeterminant(Function):  # type: ignore[misc]
     def forward(context: Any, a: Tensor, factors: Factors) -> Tensor:
         context.factors = factors
         context.save_for_backward(a)
-        return torch.as_tensor(factors.log_determinant(), dtype=a.dtype, device=a.device)
+        if a.is_cpu:
+            return torch.as_tensor(factors.log_determinant(), dtype=a.dtype)
+        result = a.new_empty(a.shape[:-2], dtype=torch.float64)
+        factors.write_log_determinant(result)
+        return result.to(a.dtype)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:

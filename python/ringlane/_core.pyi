@@ -248,6 +248,7 @@ class Handle:
     def solve(
         self,
         streams: list[int],
+        waiter: int | None,
         form: _Form,
         factor: _Dense,
         system: int,
@@ -255,11 +256,16 @@ class Handle:
         x: _Dense,
         /,
     ) -> None: ...
-    def inverse(self, streams: list[int], form: _Form, factor: _Dense, to: _Dense, /) -> None: ...
+    def inverse(
+        self, streams: list[int], waiter: int | None, form: _Form, factor: _Dense, to: _Dense, /
+    ) -> None: ...
     def copy(self, streams: list[int], form: _Form, factor: _Dense, to: _Dense, /) -> None: ...
     def update(
         self, streams: list[int], form: _Form, factor: _Dense, v: _Strided, downdate: bool, /
     ) -> list[int]: ...
+    def write_log_determinant(
+        self, streams: list[int], waiter: int | None, form: _Form, factor: _Dense, to: _Dense, /
+    ) -> None: ...
     def log_determinant(self, form: _Form, factor: _Dense, to: NDArray[np.float64], /) -> None: ...
 
 class Stage:

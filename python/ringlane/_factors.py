@@ -1,4 +1,4 @@
-"""A batch's Cholesky factors on their device, and the blocking calls on them."""
+"""A batch's Cholesky factors on their device, and the calls on them."""
 
 import math
 import weakref
@@ -13,7 +13,7 @@ from ._arrays import Array, Dtype
 from ._buffer import Buffer
 from ._device import Device
 from ._errors import InvalidArgument, NotPositiveDefinite
-from ._matrices import Dense, Library, Shape
+from ._matrices import Library, Shape
 
 T = TypeVar("T")
 
@@ -75,7 +75,17 @@ def _choose_device(given: Any, array: Array, device: Device | None) -> Device:
 class Factors:
     """Each is dense, with zeros in the other triangle. `library` is that of the matrices."""
 
-    __slots__ = ("_form", "device", "dtype", "library", "memory", "shape", "shifts", "upper")
+    __slots__ = (
+        "_form",
+        "_stream",
+        "device",
+        "dtype",
+        "library",
+        "memory",
+        "shape",
+        "shifts",
+        "upper",
+    )
 
     def __init__(
         self, device: Device, library: Library, shape: Shape, dtype: Dtype, upper: bool
@@ -89,6 +99,7 @@ class Factors:
         self.memory = library.empty(device, shape, dtype)
         self.shifts: list[float] | None = None
         self._form = dtype.itemsize == 8, math.prod(shape[:-2]), shape[-1], upper
+        self._stream = library.own_stream()
 
     @classmethod
     def of(cls, a: Any, upper: bool, device: Device | None, first_jitter: float | None) -> Self:
@@ -126,7 +137,7 @@ class Factors:
     def clone(self) -> "Factors":
         other = Factors(self.device, self.library, self.shape, self.dtype, self.upper)
         other.shifts = self.shifts
-        self._run(_core.Handle.copy, other.memory)
+        _call(self.device, _core.Handle.copy, self._busy(), self._form, self.memory, other.memory)
         return other
 
     def give_away(self) -> Any:
@@ -142,12 +153,12 @@ class Factors:
         sides, streams = _matrices.operand(b, array, len(self.shape) - 2, self.device)
         library = _matrices.library_of(b, array)
         x = library.empty(self.device, array.shape, self.dtype)
-        _call(self.device, _core.Handle.solve, streams, self._form, self.memory, system, sides, x)
+        self._start(_core.Handle.solve, streams, library, system, sides, x)
         return library.deliver(x[1])
 
     def inverse(self) -> Any:
         result = self.library.empty(self.device, self.shape, self.dtype)
-        self._run(_core.Handle.inverse, result)
+        self._start(_core.Handle.inverse, self._busy(), self.library, result)
         return self.library.deliver(result[1])
 
     def log_determinant(self) -> NDArray[np.float64]:
@@ -155,10 +166,19 @@ class Factors:
         _call(self.device, _core.Handle.log_determinant, self._form, self.memory, result)
         return result
 
+    def write_log_determinant(self, tensor: Any) -> None:
+        """To a new float64 tensor on the factors' GPU."""
+        array = _matrices.describe(tensor)
+        streams = [] if array.stream is None else [array.stream]
+        library = _matrices.library_of(tensor, array)
+        self._start(_core.Handle.write_log_determinant, streams, library, (array.address, tensor))
+
     def update(self, v: Any, downdate: bool) -> None:
         array = _matrices.describe(v, self.dtype)
         count_columns("v", array.shape, self.shape)
         vectors, streams = _matrices.operand(v, array, len(self.shape) - 2, self.device)
+        if self._stream is not None:  # Earlier calls may still be reading the factors.
+            streams.append(self._stream)
         info = _call(
             self.device, _core.Handle.update, streams, self._form, self.memory, vectors, downdate
         )
@@ -170,10 +190,20 @@ class Factors:
                 where = f" for matrix {list(self._index(matrix))}" if self.shape[:-2] else ""
                 raise InvalidArgument(f"v is not finite, or too large{where}; nothing was changed")
 
-    def _run(self, method: Callable[..., None], result: Dense) -> None:
+    def _busy(self) -> list[int]:
         stream = self.library.busy_stream()
-        streams = [] if stream is None else [stream]
-        _call(self.device, method, streams, self._form, self.memory, result)
+        return [] if stream is None else [stream]
+
+    def _start(
+        self, method: Callable[..., None], streams: list[int], library: Library, *operands: object
+    ) -> None:
+        """Reads the factors, for a result in `library`.
+
+        It blocks unless the factors' own stream is current and can wait instead. On any other
+        stream, their memory could be freed and reused while the call still reads it.
+        """
+        waiter = self._stream if library.own_stream() == self._stream else None
+        _call(self.device, method, streams, waiter, self._form, self.memory, *operands)
 
     def _index(self, matrix: int) -> Shape:
         return tuple(map(int, np.unravel_index(matrix, self.shape[:-2])))

@@ -35,6 +35,10 @@ class Library:
         """A stream whose work may still use what `empty` gives."""
         return None
 
+    def own_stream(self) -> int | None:
+        """The current stream, if only its later work can reuse the memory that `empty` gives."""
+        return None
+
     def deliver(self, result: Any) -> Any:
         """What `empty` gave, as the caller gets it."""
         return result if self._convert is None else self._convert(result)
@@ -63,6 +67,9 @@ class _Torch(Library):
 
     def busy_stream(self) -> int | None:
         return _tensors.busy_stream(self._gpu)
+
+    def own_stream(self) -> int | None:
+        return _tensors.current_stream(self._gpu)
 
 
 class _CuPy(Library):

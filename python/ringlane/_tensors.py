@@ -23,17 +23,21 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     return np.dtype(name if name in np.sctypeDict else f"V{dtype.itemsize}")
 
 
+def current_stream(gpu: int) -> int:
+    handle: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu)
+    return handle
+
+
 def busy_stream(gpu: int) -> int | None:
     """PyTorch's current stream on that GPU, unless all its work has ended.
 
     Asking is quicker than following the stream, and lets the next task stay resident.
     """
-    torch = sys.modules["torch"]
+    handle = current_stream(gpu)
     # torch.cuda.current_stream takes microseconds to build the object, so those are kept.
-    handle: int = torch._C._cuda_getCurrentRawStream(gpu)
     stream = _streams.get((gpu, handle))
     if stream is None:
-        stream = _streams[gpu, handle] = torch.cuda.current_stream(gpu)
+        stream = _streams[gpu, handle] = sys.modules["torch"].cuda.current_stream(gpu)
     return None if stream.query() else handle
 
 

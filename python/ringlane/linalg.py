@@ -1,6 +1,6 @@
 """The Cholesky factorisation, of float32 and float64 matrices and batches of them.
 
-`cholesky` and `Cholesky` take any library's arrays, and block. `Plan` works in place, as tasks.
+`cholesky` and `Cholesky` take any library's arrays. `Plan` works in place, as tasks.
 """
 
 import atexit
@@ -62,6 +62,10 @@ class Cholesky:
     With `jitter`, a matrix that fails is tried again with a shift of its diagonal, which grows
     tenfold each time. True starts from 1e-6 of the mean diagonal entry in float32, or 1e-10 in
     float64, and ends at 1e-3. A number is the first shift itself.
+
+    Calls block, with one exception. If the matrix is a CUDA tensor, and PyTorch's current stream is
+    the one on which it was factored, a solve, the inverse and a log-determinant that give a tensor
+    are ordered in that stream, as PyTorch's own operations are.
 
     Results have gradients if a tensor that they depend on requires one. It can be copied and
     pickled. Any number of threads may use it, except during an update or a downdate.

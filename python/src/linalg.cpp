@@ -115,8 +115,10 @@ using Strided = std::tuple<Address, nb::handle, Count, Count, Count, Count>;
 using Form = std::tuple<bool, Count, Count, bool>;
 /// The CUDA streams whose work must come first.
 using Streams = std::vector<Address>;
+/// The CUDA stream that waits for a call in the caller's place, if any.
+using Waiter = std::optional<Address>;
 
-/// A Handle with all that one blocking call needs. One thread at a time may use it.
+/// A Handle with all that one call needs. One thread at a time may use it.
 struct Context {
   explicit Context(const Device& device)
       : handle(device),
@@ -144,8 +146,9 @@ struct Context {
   Buffer results_;
 };
 
-/// One blocking call. It borrows its arrays' memory, so that they can be freed as soon as it has
-/// returned, and holds them only if it is interrupted.
+/// One call. It borrows its arrays' memory, so that they can be freed as soon as it has returned,
+/// and holds them only if it is interrupted. With a Waiter, only that stream's later work may reuse
+/// the memory.
 class Operands {
  public:
   Operands(const Held<Context>& context, const Form& form) : context_(*context) {
@@ -160,6 +163,11 @@ class Operands {
   }
 
   linalg::Factor factor(const Dense& dense) { return {matrix(dense, shape_.rows), triangle_}; }
+
+  /// One for each matrix.
+  Buffer doubles(const Dense& dense) {
+    return borrow(dense.first, shape_.batch * Count{sizeof(double)}, dense.second);
+  }
 
   linalg::View view(const Strided& strided) {
     const auto& [address, owner, columns, batch_bytes, row_bytes, column_bytes] = strided;
@@ -181,9 +189,10 @@ class Operands {
             .offset = before / element_bytes()};
   }
 
-  /// Calls submit(handle, queue) after the streams' work, and waits for its task.
+  /// Calls submit(handle, queue) after the streams' work, and waits for its task, or makes `waiter`
+  /// wait for it.
   template <class Submit>
-  void run(const Streams& streams, const Submit& submit) const {
+  void run(const Streams& streams, Waiter waiter, const Submit& submit) const {
     try {
       const Task task = without_gil([&] {
         for (const Address stream : streams) {
@@ -191,7 +200,11 @@ class Operands {
         }
         return submit(context_.handle, context_.queue);
       });
-      interruptibly({}, [&](Timeout slice) { task.wait(slice); });
+      if (waiter) {
+        without_gil([&] { task.hold_stream(reinterpret_cast<NativeStream>(*waiter)); });
+      } else {
+        interruptibly({}, [&](Timeout slice) { task.wait(slice); });
+      }
     } catch (...) {
       std::vector<Shared> kept;
       std::ranges::transform(owners_, std::back_inserter(kept), share);
@@ -226,7 +239,7 @@ nb::tuple factor(const Held<Context>& self, const Streams& streams, const Form& 
   const linalg::View source = operands.view(a);
   const linalg::Factor target = operands.factor(result);
   linalg::Status status;
-  operands.run(streams, [&](const linalg::Handle& handle, const Queue& queue) {
+  operands.run(streams, {}, [&](const linalg::Handle& handle, const Queue& queue) {
     status = self->fresh_status(source.batch);
     return handle.factor(queue, source, target, status, kAsNumPy);
   });
@@ -255,7 +268,7 @@ std::vector<std::int32_t> update(const Held<Context>& self, const Streams& strea
   const linalg::Factor target = operands.factor(factor);
   const linalg::View vectors = operands.view(v);
   linalg::Status status;
-  operands.run(streams, [&](const linalg::Handle& handle, const Queue& queue) {
+  operands.run(streams, {}, [&](const linalg::Handle& handle, const Queue& queue) {
     status = self->fresh_status(vectors.batch);
     return downdate ? handle.downdate(queue, target, vectors, status)
                     : handle.update(queue, target, vectors, status);
@@ -278,23 +291,23 @@ void bind_handle(nb::module_& module) {
       .def("factor", factor, "streams"_a, "form"_a, "a"_a, "result"_a, "first_jitter"_a.none())
       .def("update", update)
       .def("solve",
-           [](Self self, const Streams& streams, const Form& form, const Dense& factor, int system,
-              const Strided& b, const Dense& x) {
+           [](Self self, const Streams& streams, Waiter waiter, const Form& form,
+              const Dense& factor, int system, const Strided& b, const Dense& x) {
              Operands operands(self, form);
              const linalg::Factor l = operands.factor(factor);
              const linalg::View sides = operands.view(b);
              const Matrix solution = operands.matrix(x, sides.columns);
-             operands.run(streams, [&](const linalg::Handle& handle, const Queue& queue) {
+             operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
                return handle.solve(queue, l, static_cast<linalg::System>(system), sides, solution);
              });
            })
       .def("inverse",
-           [](Self self, const Streams& streams, const Form& form, const Dense& factor,
-              const Dense& result) {
+           [](Self self, const Streams& streams, Waiter waiter, const Form& form,
+              const Dense& factor, const Dense& result) {
              Operands operands(self, form);
              const linalg::Factor l = operands.factor(factor);
              const Matrix inverse = operands.factor(result).matrix;
-             operands.run(streams, [&](const linalg::Handle& handle, const Queue& queue) {
+             operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
                return handle.inverse(queue, l, inverse);
              });
            })
@@ -304,15 +317,25 @@ void bind_handle(nb::module_& module) {
              Operands operands(self, form);
              const Matrix source = operands.factor(from).matrix;
              const Matrix target = operands.factor(to).matrix;
-             operands.run(streams, [&](const linalg::Handle& handle, const Queue& queue) {
+             operands.run(streams, {}, [&](const linalg::Handle& handle, const Queue& queue) {
                return handle.copy(queue, target, view_of(source));
+             });
+           })
+      .def("write_log_determinant",
+           [](Self self, const Streams& streams, Waiter waiter, const Form& form,
+              const Dense& factor, const Dense& result) {
+             Operands operands(self, form);
+             const linalg::Factor l = operands.factor(factor);
+             const Buffer doubles = operands.doubles(result);
+             operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
+               return handle.log_determinant(queue, l, {}, doubles);
              });
            })
       .def("log_determinant", [](Self self, const Form& form, const Dense& factor,
                                  const nb::ndarray<double, nb::c_contig, nb::device::cpu>& result) {
         Operands operands(self, form);
         const linalg::Factor l = operands.factor(factor);
-        operands.run({}, [&](const linalg::Handle& handle, const Queue& queue) {
+        operands.run({}, {}, [&](const linalg::Handle& handle, const Queue& queue) {
           return handle.log_determinant(queue, l, {}, self->results(l.matrix.batch));
         });
         const Unlocked unlocked;

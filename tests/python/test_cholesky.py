@@ -253,6 +253,12 @@ class Gradients(unittest.TestCase):
         torch.testing.assert_close(ours, theirs)
         torch.autograd.gradcheck(lambda x: rl.linalg.Cholesky(x @ x.mT).log_determinant(), self.a)
 
+    def test_a_log_determinant_is_like_its_matrix(self):
+        for a in spd(5, np.float32), spd(5, batch=(2, 3)), spd(5, batch=(0,)), spd(0):
+            matrix = self.tensor(a)
+            expected = self.tensor(np.linalg.slogdet(a)[1])
+            self.torch.testing.assert_close(rl.linalg.Cholesky(matrix).log_determinant(), expected)
+
     def test_an_update_does_not_change_an_earlier_results_gradient(self):
         torch, factored = self.torch, rl.linalg.Cholesky(self.a.detach())
         x = factored.solve(self.b)

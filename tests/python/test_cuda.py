@@ -175,6 +175,46 @@ class PyTorch(CudaTest):
         expected = np.linalg.inv(a + np.outer(a[0], a[0]))
         np.testing.assert_allclose(factored.inverse().cpu(), expected, atol=1e-12)
 
+    def factored_eye(self, **options):
+        """A factorisation whose calls have run once, and the identity."""
+        torch = self.torch
+        eye = torch.eye(200, device="cuda", dtype=torch.float64)
+        factored = rl.linalg.Cholesky((4 * eye).requires_grad_(**options))
+        factored.solve(eye), factored.inverse(), factored.log_determinant(), eye.clone().fill_(0)
+        torch.cuda.synchronize()
+        return factored, eye
+
+    def test_the_factors_own_stream_waits_in_place_of_the_caller(self):
+        torch = self.torch
+        for name, stream in self.streams.items():
+            with self.subTest(name), stream:
+                factored, eye = self.factored_eye()
+                torch.cuda._sleep(10 * SLOW_CYCLES)
+                results = factored.solve(2 * eye), factored.inverse(), factored.log_determinant()
+                self.assertFalse(stream.query())
+                del factored
+                for _ in range(8):  # These take the memory of the factor and of b.
+                    results += (torch.full_like(eye, np.nan),)
+                torch.testing.assert_close(results[:2], (eye / 2, eye / 4))
+                self.assertAlmostEqual(results[2].item(), 200 * np.log(4))
+
+    def test_a_call_on_another_stream_is_complete_on_return(self):
+        factored, eye = self.factored_eye()
+        with self.streams["side"]:
+            self.torch.cuda._sleep(SLOW_CYCLES)
+            x = factored.solve(eye)
+        self.torch.testing.assert_close(x, eye / 4)
+
+    def test_an_update_on_another_stream_follows_earlier_solves(self):
+        factored, eye = self.factored_eye(requires_grad=False)
+        factored.update(0 * eye[0])
+        self.torch.cuda._sleep(SLOW_CYCLES)
+        x = factored.solve(eye)
+        rl.linalg._factors._idle_handles.clear()  # As if another thread had taken the solve's.
+        with self.streams["side"]:
+            factored.update(eye[0])
+        self.torch.testing.assert_close(x, eye / 4)
+
     def test_linear_algebra_keeps_no_tensor(self):
         torch = self.torch
         before = torch.cuda.memory_allocated()
