@@ -290,27 +290,31 @@ void bind_handle(nb::module_& module) {
            })
       .def("factor", factor, "streams"_a, "form"_a, "a"_a, "result"_a, "first_jitter"_a.none())
       .def("update", update)
-      .def("solve",
-           [](Self self, const Streams& streams, Waiter waiter, const Form& form,
-              const Dense& factor, int system, const Strided& b, const Dense& x) {
-             Operands operands(self, form);
-             const linalg::Factor l = operands.factor(factor);
-             const linalg::View sides = operands.view(b);
-             const Matrix solution = operands.matrix(x, sides.columns);
-             operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
-               return handle.solve(queue, l, static_cast<linalg::System>(system), sides, solution);
-             });
-           })
-      .def("inverse",
-           [](Self self, const Streams& streams, Waiter waiter, const Form& form,
-              const Dense& factor, const Dense& result) {
-             Operands operands(self, form);
-             const linalg::Factor l = operands.factor(factor);
-             const Matrix inverse = operands.factor(result).matrix;
-             operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
-               return handle.inverse(queue, l, inverse);
-             });
-           })
+      .def(
+          "solve",
+          [](Self self, const Streams& streams, Waiter waiter, const Form& form,
+             const Dense& factor, int system, const Strided& b, const Dense& x) {
+            Operands operands(self, form);
+            const linalg::Factor l = operands.factor(factor);
+            const linalg::View sides = operands.view(b);
+            const Matrix solution = operands.matrix(x, sides.columns);
+            operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
+              return handle.solve(queue, l, static_cast<linalg::System>(system), sides, solution);
+            });
+          },
+          "streams"_a, "waiter"_a.none(), "form"_a, "factor"_a, "system"_a, "b"_a, "x"_a)
+      .def(
+          "inverse",
+          [](Self self, const Streams& streams, Waiter waiter, const Form& form,
+             const Dense& factor, const Dense& result) {
+            Operands operands(self, form);
+            const linalg::Factor l = operands.factor(factor);
+            const Matrix inverse = operands.factor(result).matrix;
+            operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
+              return handle.inverse(queue, l, inverse);
+            });
+          },
+          "streams"_a, "waiter"_a.none(), "form"_a, "factor"_a, "to"_a)
       .def("copy",
            [](Self self, const Streams& streams, const Form& form, const Dense& from,
               const Dense& to) {
@@ -321,16 +325,18 @@ void bind_handle(nb::module_& module) {
                return handle.copy(queue, target, view_of(source));
              });
            })
-      .def("write_log_determinant",
-           [](Self self, const Streams& streams, Waiter waiter, const Form& form,
-              const Dense& factor, const Dense& result) {
-             Operands operands(self, form);
-             const linalg::Factor l = operands.factor(factor);
-             const Buffer doubles = operands.doubles(result);
-             operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
-               return handle.log_determinant(queue, l, {}, doubles);
-             });
-           })
+      .def(
+          "write_log_determinant",
+          [](Self self, const Streams& streams, Waiter waiter, const Form& form,
+             const Dense& factor, const Dense& result) {
+            Operands operands(self, form);
+            const linalg::Factor l = operands.factor(factor);
+            const Buffer doubles = operands.doubles(result);
+            operands.run(streams, waiter, [&](const linalg::Handle& handle, const Queue& queue) {
+              return handle.log_determinant(queue, l, {}, doubles);
+            });
+          },
+          "streams"_a, "waiter"_a.none(), "form"_a, "factor"_a, "to"_a)
       .def("log_determinant", [](Self self, const Form& form, const Dense& factor,
                                  const nb::ndarray<double, nb::c_contig, nb::device::cpu>& result) {
         Operands operands(self, form);
