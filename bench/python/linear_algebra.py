@@ -212,6 +212,9 @@ def gaussian_process_step(place: str, n: int = 2000) -> Figures:
         return torch.cholesky_solve(y, lower), 2 * lower.diagonal().log().sum()
 
     torch.testing.assert_close(step(ours), step(theirs))
-    return Figures(
-        median_us(lambda: step(ours), 20), {"torch": median_us(lambda: step(theirs), 20)}
-    )
+    # The host sets much of the time, and its speed varies. So the two take turns.
+    turns = [
+        (median_us(lambda: step(ours), 20), median_us(lambda: step(theirs), 20)) for _ in range(9)
+    ]
+    our_us, their_us = (statistics.median(each) for each in zip(*turns, strict=True))
+    return Figures(our_us, {"torch": their_us})
