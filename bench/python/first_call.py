@@ -23,7 +23,7 @@ def main() -> None:
             solutions.append(rl.linalg.Cholesky(a).solve(b))
         else:
             solutions.append(torch.cholesky_solve(b, torch.linalg.cholesky(a)))
-        torch.cuda.synchronize(a.device)
+            torch.cuda.synchronize(a.device)
 
     torch.cuda.synchronize(a.device)
     figure = time_us(solve)

@@ -35,7 +35,7 @@ class _Solve(Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, matrix: Tensor, b: Tensor, factors: Factors, system: int) -> Tensor:
-        x = factors.solve(b.detach(), system)
+        x = factors.solve(b.detach(), system, blocks=False)
         context.factors, context.system = factors, system
         context.save_for_backward(matrix, x)
         return x
@@ -76,7 +76,7 @@ class Factor(Function):  # type: ignore[misc]
 class Inverse(Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, a: Tensor, factors: Factors) -> Tensor:
-        inverse = torch.as_tensor(factors.inverse(), device=a.device)
+        inverse = torch.as_tensor(factors.inverse(blocks=False), device=a.device)
         context.save_for_backward(inverse)
         return inverse
 

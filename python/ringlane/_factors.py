@@ -147,18 +147,18 @@ class Factors:
     def copy_out(self) -> Any:
         return self.clone().give_away()
 
-    def solve(self, b: Any, system: int) -> Any:
+    def solve(self, b: Any, system: int, blocks: bool = True) -> Any:
         array = _matrices.describe(b, self.dtype)
         count_columns("b", array.shape, self.shape)
         sides, streams = _matrices.operand(b, array, len(self.shape) - 2, self.device)
         library = _matrices.library_of(b, array)
         x = library.empty(self.device, array.shape, self.dtype)
-        self._start(_core.Handle.solve, streams, library, system, sides, x)
+        self._start(_core.Handle.solve, streams, None if blocks else library, system, sides, x)
         return library.deliver(x[1])
 
-    def inverse(self) -> Any:
+    def inverse(self, blocks: bool = True) -> Any:
         result = self.library.empty(self.device, self.shape, self.dtype)
-        self._start(_core.Handle.inverse, self._busy(), self.library, result)
+        self._start(_core.Handle.inverse, self._busy(), None if blocks else self.library, result)
         return self.library.deliver(result[1])
 
     def log_determinant(self) -> NDArray[np.float64]:
@@ -195,14 +195,14 @@ class Factors:
         return [] if stream is None else [stream]
 
     def _start(
-        self, method: Callable[..., None], streams: list[int], library: Library, *operands: object
+        self, method: Callable[..., None], streams: list[int], library: Library | None, *operands: object
     ) -> None:
-        """Reads the factors, for a result in `library`.
+        """Reads the factors. With the result's `library`, its stream may wait in the caller's place.
 
-        It blocks unless the factors' own stream is current and can wait instead. On any other
-        stream, their memory could be freed and reused while the call still reads it.
+        That must be the factors' own stream. On any other, their memory could be freed and reused
+        while the call still reads it.
         """
-        waiter = self._stream if library.own_stream() == self._stream else None
+        waiter = self._stream if library and library.own_stream() == self._stream else None
         _call(self.device, method, streams, waiter, self._form, self.memory, *operands)
 
     def _index(self, matrix: int) -> Shape:

@@ -64,7 +64,7 @@ class Cholesky:
     float64, and ends at 1e-3. A number is the first shift itself.
 
     Calls block, with one exception. If the matrix is a CUDA tensor, and PyTorch's current stream is
-    the one on which it was factored, a solve, the inverse and a log-determinant that give a tensor
+    the one on which it was factored, a solve, the inverse and a log-determinant that have gradients
     are ordered in that stream, as PyTorch's own operations are.
 
     Results have gradients if a tensor that they depend on requires one. It can be copied and

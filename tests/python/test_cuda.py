@@ -198,6 +198,13 @@ class PyTorch(CudaTest):
                 torch.testing.assert_close(results[:2], (eye / 2, eye / 4))
                 self.assertAlmostEqual(results[2].item(), 200 * np.log(4))
 
+    def test_a_result_without_a_gradient_is_complete_on_return(self):
+        factored, eye = self.factored_eye(requires_grad=False)
+        self.torch.cuda._sleep(SLOW_CYCLES)
+        x = factored.solve(eye)
+        with self.streams["side"]:
+            self.torch.testing.assert_close(x, eye / 4)
+
     def test_a_call_on_another_stream_is_complete_on_return(self):
         factored, eye = self.factored_eye()
         with self.streams["side"]:
@@ -209,7 +216,7 @@ class PyTorch(CudaTest):
         factored, eye = self.factored_eye(requires_grad=False)
         factored.update(0 * eye[0])
         self.torch.cuda._sleep(SLOW_CYCLES)
-        x = factored.solve(eye)
+        x = factored.solve(eye.clone().requires_grad_())
         rl.linalg._factors._idle_handles.clear()  # As if another thread had taken the solve's.
         with self.streams["side"]:
             factored.update(eye[0])
