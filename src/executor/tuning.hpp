@@ -67,7 +67,8 @@ inline constexpr u32 kSwitchNs = 10'000;
 inline constexpr u32 kMaxThresholdNs = 16'000'000;
 /// What a barrier between more workers than a task needs adds to it.
 inline constexpr u32 kWideBarrierNs = 1'000;
-/// A longer kernel has too little to gain.
+/// A longer kernel, or level of a graph, has too little to gain; and the same if waits follow it.
+inline constexpr u32 kBriefKernelNs = 5'000;
 inline constexpr u32 kShortKernelNs = 30'000;
 /// The host's time for a task in a batch, if it has the last one's kernel and if not; and alone.
 inline constexpr u32 kBatchedNs = 1'000;

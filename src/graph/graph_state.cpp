@@ -142,7 +142,7 @@ Timepoint GraphState::run(const OperationPtr& operation, const Repeat& repeat) {
     submission.work = SegmentWork{
         executable_, 0, {.changes = std::move(executable_->distribute(run.changes).front())}};
   } else {
-    submission.work = GraphWork{executable_, std::move(run)};
+    submission.work = GraphWork{{executable_, 0, std::move(run)}};
   }
 
   Timepoint task = operation->queue->submit(operation);

@@ -123,12 +123,6 @@ void Work::for_each_resource(const std::function<void(const Resource&)>& visit) 
       visit(*resource);
     }
   };
-  const auto visit_run = [&](const auto& work) {
-    visit(*work.executable);
-    if (work.run.until) {
-      visit(*work.run.until->signal);
-    }
-  };
   match(
       *this,
       [&](const KernelWork& work) {
@@ -141,8 +135,12 @@ void Work::for_each_resource(const std::function<void(const Resource&)>& visit) 
       },
       [&](const FillWork& work) { visit(*work.to.buffer); },
       [&](const HostWork& work) { visit_all(work.resources); },
-      [&](const SegmentWork& work) { visit_run(work); },
-      [&](const GraphWork& work) { visit_run(work); },
+      [&](const std::derived_from<SegmentWork> auto& work) {
+        visit(*work.executable);
+        if (work.run.until) {
+          visit(*work.run.until->signal);
+        }
+      },
       [&](const SignalWait& work) { visit(*work.signal); },
       [&](const SignalUpdate& work) { visit(*work.signal); }, [](const auto&) {});
 }

@@ -121,10 +121,7 @@ struct SegmentWork {
 };
 
 /// A run of a graph that takes the host to go from one part or round to the next.
-struct GraphWork {
-  std::shared_ptr<Executable> executable;
-  SegmentRun run;
-};
+struct GraphWork : SegmentWork {};
 
 /// SignalWait and SignalUpdate occur only as a graph's nodes.
 struct Work

@@ -95,7 +95,7 @@ TEST_F(Coexistence, OtherCodesKernelMayWaitForTheLastOfManyTasks) {
       for (const int last = tasks + 1 + (tasks % 97); tasks < last; ++tasks) {
         queue.submit(add, {}, counter, 1, 1);
       }
-      std::ignore = device.allocate(tasks < 10'000 ? 4 << 20 : 1);
+      std::ignore = device.allocate(tasks < 1000 ? 4 << 20 : 1);
     }
     EXPECT_EQ(cudaStreamQuery(stream.get()), cudaErrorNotReady);
     queue.submit(add, {}, flag, 1, 1);

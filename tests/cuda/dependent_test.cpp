@@ -32,7 +32,7 @@ class Dependent : public GpuTest {
   }
 
   void ask_for_copy(cuda::Kernel& kernel) const {
-    context_->linker.await(kernel, [] { return false; });
+    context_->linker.await(kernel);
     for (unsigned task = 0; task < executor::kTasksBeforeCopying; ++task) {
       context_->linker.has_dependent(kernel);
     }

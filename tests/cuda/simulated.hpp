@@ -11,8 +11,10 @@
 #include <thread>
 
 #include "backends/cuda/context.hpp"
+#include "backends/cuda/module.hpp"
 #include "executor/tuning.hpp"
 #include "gpu_simulator/gpu_simulator.hpp"
+#include "runtime/access.hpp"
 #include "support/checks.hpp"
 
 namespace ringlane::test {
@@ -85,6 +87,11 @@ class Simulated : public testing::Test {
       tasks += row.path == path ? row.tasks : 0;
     }
     return tasks;
+  }
+
+  cuda::Kernel& own(const std::string& name) const {
+    const Kernel kernel = program_.kernel(name);
+    return cuda::kernel_of(*detail::Access::pointer(kernel)->loaded);
   }
 
   Buffer zero_word() const {

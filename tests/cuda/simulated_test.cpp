@@ -54,22 +54,21 @@ TEST_F(Simulated, ABatchThatTheDriverRefusesIsLaunchedKernelByKernel) {
   gpu_simulator::refuse_graph_launches(false);
 }
 
-TEST_F(Simulated, AChainComesToUseDependentLaunch) {
+TEST_F(Simulated, AChainOfKernelsThatHaveCopiesUsesDependentLaunch) {
+  cuda::Linker& linker = cuda::Context::of(cuda::primary_context(0))->linker;
+  linker.await(own("step31"));
+  ASSERT_TRUE(eventually([&] { return linker.has_dependent(own("step31")); }));
   // No worker has room for such a block, so the graph cannot be a schedule.
   const Launch launch{.shared_bytes = executor::kMaxArenaBytes + 1};
-  const Graph graph = queue_.record([&] {
+  const auto record = [&] {
     for (int node = 0; node < 20; ++node) {
       queue_.submit(program_.kernel("step31"), launch, word_, 1);
-    }
-  });
-  EXPECT_TRUE(eventually([&] {
-    queue_.submit(graph).wait(kPatience);
-    for (int node = 0; node < 20; ++node) {
       expected_ = expected_ * 31 + 1;
     }
-    return counts().programmatic_edges > before_.programmatic_edges;
-  }));
+  };
+  queue_.submit(queue_.record(record));
   EXPECT_TRUE(steps_run_unasked());
+  EXPECT_EQ(counts().programmatic_edges, before_.programmatic_edges + 19);
 }
 
 // A display's watchdog ends any kernel after a few seconds.

@@ -1,6 +1,4 @@
 // Kernels that wait, beside the driver's calls that wait for every kernel.
-#include "backends/cuda/module.hpp"
-#include "runtime/access.hpp"
 #include "simulated.hpp"
 
 namespace ringlane::test {
@@ -80,6 +78,7 @@ TEST_F(Simulated, FurtherQueuesWaitForThatKernelAndLetItsProducerThrough) {
   const std::jthread maker(
       [&] { std::ranges::generate(queues, [&] { return device_.make_queue(); }); });
   std::this_thread::sleep_for(100ms);
+  device_.allocate(sizeof(u64)).fill(u64{1});
   step();
   waiter.wait(kPatience);
 }
@@ -110,13 +109,9 @@ TEST_F(Simulated, NothingIsLoadedOrFreedBesideAnUnseenKernel) {
   const cuda::StreamHandle stream = context->stream_pool.take(0);
   const Buffer flag = zero_word();
   void* const address = flag.data();
-  const Kernel await = program_.kernel("await");
-  cuda::launch_now({cuda::kernel_of(*detail::Access::pointer(await)->loaded),
-                    {1, 1},
-                    std::as_bytes(std::span(&address, 1))},
-                   stream.get());
+  cuda::launch_now({own("await"), {1, 1}, std::as_bytes(std::span(&address, 1))}, stream.get());
 
-  std::ignore = device_.allocate(std::size_t{300} << 20U);
+  std::ignore = device_.allocate(std::size_t{8} << 20U);
   EXPECT_TRUE(eventually([&] { return context->has_neighbour(); }));
   const int links = counts().linked_texts;
   EXPECT_TRUE(eventually([&] {

@@ -186,7 +186,7 @@ class CudaBackend final : public detail::Backend {
 
   abi::KernelPort child_port(const detail::LoadedKernel& loaded) override {
     Kernel& kernel = kernel_of(loaded);
-    context_->linker.await(kernel, [] { return false; });
+    context_->linker.await(kernel);
     if (kernel.stage() != Kernel::Stage::resident || kernel.registers > executor::kLightRegisters) {
       throw Error(
           ErrorCode::invalid_argument,

@@ -79,13 +79,11 @@ std::optional<BatchPlanner::Plan> BatchPlanner::try_make(std::size_t length,
 }
 
 BatchPlanner::Chain* BatchPlanner::least_useful(std::size_t length) {
-  Chain* least = nullptr;
-  for (Chain& chain : chains_) {
-    if (chain.length == length && (least == nullptr || chain.hits < least->hits)) {
-      least = &chain;
-    }
-  }
-  return least;
+  const auto rank = [=](const Chain& chain) {
+    return std::pair{chain.length != length, chain.hits};
+  };
+  const auto least = std::ranges::min_element(chains_, {}, rank);
+  return least != chains_.end() && least->length == length ? &*least : nullptr;
 }
 
 }  // namespace ringlane::cuda

@@ -207,8 +207,8 @@ bool Context::has_foreign_waits() {
 }
 
 // The driver's own ways to ask would spoil a capture by another thread.
-bool Context::look_for_neighbour() try {
-  constexpr std::chrono::milliseconds kPatience{20};  // Other processes may have the GPU.
+bool Context::look_for_neighbour(std::chrono::microseconds patience) try {
+  constexpr std::chrono::microseconds kLeastPatience{1000};
   const ContextScope scope(gpu.context);
   if (!looking_stream_) {
     looking_stream_ = stream_pool.take(gpu.bottom_priority);  // So that it holds no task up.
@@ -216,15 +216,15 @@ bool Context::look_for_neighbour() try {
   const auto is_looking = [&] {
     return driver().cuStreamQuery(looking_stream_.get()) == CUDA_ERROR_NOT_READY;
   };
-  if (!is_looking()) {
-    found_neighbour_ = host_pool.allocate_zeroed(sizeof(u64));
-    launch_now(services.look_for_kernels(found_neighbour_.as<u64>()).call(), looking_stream_.get());
-    for (detail::Backoff backoff(detail::Awaited::device, kPatience);
-         is_looking() && backoff.pause_until_tick();) {
-    }
-    has_neighbour_.store(is_looking() || *found_neighbour_.as<u64>() != 0);
+  if (is_looking()) {  // The last look has found no room at all.
+    abi::store<abi::Order::relaxed>(neighbour_.as<u64>(), 1);
+    return true;
   }
-  return has_neighbour();
+  launch_now(services.look_for_kernels(neighbour_.as<u64>()).call(), looking_stream_.get());
+  detail::Backoff backoff(detail::Awaited::device, std::max(patience, kLeastPatience));
+  while (is_looking() && backoff.pause_until_tick()) {
+  }
+  return is_looking() || has_neighbour();
 } catch (const Error&) {
   return false;  // The context is lost, and runs nothing.
 }

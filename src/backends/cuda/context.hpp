@@ -86,11 +86,13 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool is_busy(const std::function<bool(const Stream&)>& filter = nullptr);
   /// Whether a stream that is not ours waits for a task.
   [[nodiscard]] bool has_foreign_waits();
-  /// Whether a kernel is running that we know nothing of. Only a Quiescence calls it, once our own
-  /// have ended. It errs towards true.
-  bool look_for_neighbour();
+  /// Whether a kernel is running that we know nothing of. One thread at a time calls it, once our
+  /// own have ended. It errs towards true.
+  bool look_for_neighbour(std::chrono::microseconds patience);
   /// What that last found.
-  [[nodiscard]] bool has_neighbour() const { return has_neighbour_.load(); }
+  [[nodiscard]] bool has_neighbour() const {
+    return abi::load<abi::Order::relaxed>(neighbour_.as<u64>()) != 0;
+  }
 
   // Its end.
 
@@ -141,9 +143,8 @@ class Context final : private detail::Allocator {
   std::atomic<int> wide_runs_{0};
   std::atomic<u32> launches_{0};
   std::atomic<bool> has_fault_{false};
-  std::atomic<bool> has_neighbour_{false};
   StreamHandle looking_stream_;
-  detail::Block found_neighbour_;
+  detail::Block neighbour_ = host_pool.allocate_zeroed(sizeof(u64));
 
   std::mutex mutex_;  // Guards the next two.
   std::vector<Release> releases_;

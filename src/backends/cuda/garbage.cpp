@@ -61,8 +61,9 @@ class Collector {
 
   bool try_dispose(std::chrono::microseconds patience,
                    Clock::duration slice = Quiescence::kTimeout) {
-    const std::optional<Quiescence> quiescence = Quiescence::attempt(
-        patience, urgent_items_ == 0 ? Quiescence::Minding::all : Quiescence::Minding::seen);
+    // Other code may never leave the GPU, and then this waits for its kernels, as cudaFree does.
+    const bool can_stay = urgent_items_ == 0 && patience < kMaxPatience / 4;
+    const auto quiescence = Quiescence::attempt(patience, can_stay ? Minding::all : Minding::seen);
     if (quiescence) {
       dispose(*quiescence, slice);
     }

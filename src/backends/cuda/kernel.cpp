@@ -132,7 +132,6 @@ const Profile* Kernel::most_telling_profile() const {
 }
 
 bool Kernel::is_brief(const Extents& extents) const {
-  constexpr u32 kBriefNs = 5'000;
   constexpr u64 kOneWaveThreads = 1 << 18;  // What a large GPU runs at once.
   if (!is_sure_to_end()) {
     return false;
@@ -140,7 +139,7 @@ bool Kernel::is_brief(const Extents& extents) const {
   const Profile& times = profile(extents);
   const Estimate& time = times.launched.samples() != 0 ? times.launched : times.resident;
   return time.samples() != 0
-             ? time.ns() <= kBriefNs
+             ? time.ns() <= executor::kBriefKernelNs
              : traits().is_straight && extents.blocks() * extents.threads() <= kOneWaveThreads;
 }
 

@@ -15,7 +15,7 @@ constexpr std::array<u8, 8> kProgrammaticEdge{1, 0, 1};
 
 }  // namespace
 
-KernelGraph::KernelGraph(bool dependent) : is_dependent(dependent) {
+KernelGraph::KernelGraph(bool is_dependent) : is_dependent_(is_dependent) {
   CUgraph graph = nullptr;
   check(driver().cuGraphCreate(&graph, 0), kBuildAction);
   graph_.reset(graph);
@@ -37,7 +37,7 @@ CUDA_KERNEL_NODE_PARAMS KernelGraph::assign(Node& node, const Call& call) {
   call.kernel.point_at(call.arguments, pointers_);
 
   CUDA_KERNEL_NODE_PARAMS parameters{};
-  parameters.func = is_dependent ? call.kernel.dependent.load() : call.kernel.description.function;
+  parameters.func = is_dependent_ ? call.kernel.dependent.load() : call.kernel.description.function;
   std::tie(parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ) =
       std::tuple_cat(call.extents.grid);
   std::tie(parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ) =
@@ -63,9 +63,9 @@ void KernelGraph::add(const Call* call, std::span<const u32> predecessors) {
   }
   const CUDA_KERNEL_NODE_PARAMS parameters = assign(node, *call);
   check(driver().cuGraphAddKernelNode(&node.handle, graph_.get(), predecessors_.data(),
-                                      is_dependent ? 0 : predecessors_.size(), &parameters),
+                                      is_dependent_ ? 0 : predecessors_.size(), &parameters),
         kBuildAction);
-  for (std::size_t index = 0; is_dependent && index < predecessors_.size(); ++index) {
+  for (std::size_t index = 0; is_dependent_ && index < predecessors_.size(); ++index) {
     check(driver().cuGraphAddDependencies_v2(graph_.get(), &predecessors_[index], &node.handle,
                                              kProgrammaticEdge.data(), 1),
           kBuildAction);

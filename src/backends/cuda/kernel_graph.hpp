@@ -14,9 +14,9 @@ inline constexpr std::chrono::milliseconds kGraphPatience{10};
 /// Every call needs the context current, and throws Error.
 class KernelGraph {
  public:
-  /// With `dependent`, a node is launched as the blocks before it end, without waiting for their
+  /// With `is_dependent`, a node is launched as the blocks before it end, without waiting for their
   /// writes to be flushed. All its nodes must then be kernels that have a Kernel::dependent.
-  explicit KernelGraph(bool dependent = false);
+  explicit KernelGraph(bool is_dependent = false);
   KernelGraph(const KernelGraph&) = delete;
   KernelGraph& operator=(const KernelGraph&) = delete;
   /// Leaves the graph as garbage, and needs no context. Destroying one may free device memory.
@@ -33,8 +33,6 @@ class KernelGraph {
     return driver().cuGraphLaunch(executable_, stream);
   }
 
-  const bool is_dependent;
-
  private:
   struct Node {
     CUgraphNode handle = nullptr;
@@ -48,6 +46,7 @@ class KernelGraph {
   // Rewriting needs its nodes.
   std::unique_ptr<CUgraph_st, decltype(Driver::cuGraphDestroy)> graph_{nullptr,
                                                                        driver().cuGraphDestroy};
+  const bool is_dependent_;
   CUgraphExec executable_ = nullptr;
   CUcontext context_ = nullptr;
   std::vector<Node> nodes_;

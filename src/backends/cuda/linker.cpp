@@ -87,8 +87,8 @@ void Linker::ask(Kernel& kernel) {
 bool Linker::has_dependent(Kernel& kernel) {
   const bool has_one = kernel.dependent.load() != nullptr;
   if (!has_one && kernel.stage() == Kernel::Stage::resident &&
-      ++kernel.batched_tasks == kTasksBeforeCopying && context_.gpu.compute_capability >= 90 &&
-      driver().cuGraphAddDependencies_v2 != nullptr) {
+      context_.gpu.compute_capability >= 90 && driver().cuGraphAddDependencies_v2 != nullptr &&
+      ++kernel.batched_tasks == kTasksBeforeCopying) {
     thread_.wake();
   }
   return has_one;
@@ -140,9 +140,12 @@ void Linker::await(Kernel& kernel, const std::function<bool()>& gives_up) {
     std::ranges::for_each(siblings, [&](const auto& each) { ask(*each); });
   }
   detail::Backoff backoff(detail::Awaited::thread);
-  while (kernel.stage() == Kernel::Stage::asked && !thread_.is_stopping() && !gives_up()) {
+  insisting_ += gives_up ? 0 : 1;
+  while (kernel.stage() == Kernel::Stage::asked && !thread_.is_stopping() &&
+         !(gives_up && gives_up())) {
     backoff.pause_until_tick();
   }
+  insisting_ -= gives_up ? 0 : 1;
 }
 
 void Linker::run() {
@@ -326,7 +329,8 @@ Quiescence Linker::await_quiescence() {
     // A kernel that waits may be waiting for what an attempt holds back.
     if (!context_.is_busy(&Stream::may_be_waiting)) {
       if (std::optional<Quiescence> quiescence =
-              Quiescence::attempt(std::min(2 * pause, kLongestPatience))) {
+              Quiescence::attempt(std::min(2 * pause, kLongestPatience),
+                                  insisting_.load() == 0 ? Minding::all : Minding::seen)) {
         is_kept_out_.store(false, std::memory_order_relaxed);
         return std::move(*quiescence);
       }

@@ -26,8 +26,8 @@ class Linker {
   /// Has the kernel adapted, unless it has been asked for. Does not block.
   void ask(Kernel& kernel);
   /// Asks for it and the rest of its program. Returns once it is resident or refused, or once
-  /// `gives_up` returns true.
-  void await(Kernel& kernel, const std::function<bool()>& gives_up);
+  /// `gives_up` returns true. Without that, loading may wait for other code's kernels.
+  void await(Kernel& kernel, const std::function<bool()>& gives_up = nullptr);
 
   /// Whether there is a Kernel::dependent, for a task in a batch. If not, one is made in time.
   bool has_dependent(Kernel& kernel);
@@ -87,6 +87,7 @@ class Linker {
   const u32 max_arena_bytes_;
   std::atomic<u32> cluster_workers_{0};
   std::atomic<bool> is_kept_out_{false};
+  std::atomic<int> insisting_{0};
   std::array<Executor, 2> executors_;  // Light and heavy.
   Members members_;                    // The thread's alone.
 

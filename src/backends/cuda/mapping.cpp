@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/icl/interval_map.hpp>
 #include <boost/icl/separate_interval_set.hpp>
 #include <fstream>
@@ -62,10 +63,8 @@ class Pins {
       lock.unlock();
       quiescence.emplace(Quiescence::reach("wrap host memory that was wrapped before"));
       lock.lock();
-      for (const Pages& pinning : pinnings_in(pages)) {
-        if (icl::intersects(unwrapped(pages), pinning)) {
-          trim(pinning);
-        }
+      for (const Pages& gap : unwrapped(pages)) {
+        std::ranges::for_each(pinnings_in(gap), [this](Pages pinning) { trim(pinning); });
       }
     }
     try {

@@ -89,8 +89,11 @@ class WaitHabit {
   }
   [[nodiscard]] bool follows_wait() const { return count_ == 1 && period_ != 0; }
   [[nodiscard]] bool expects_wait() const { return count_ == period_; }
+  [[nodiscard]] bool waits_often() const { return count_ <= kOften && period_ - 1 < kOften; }
 
  private:
+  static constexpr u64 kOften = 32;
+
   u64 count_ = 0;
   u64 period_ = 0;
 };

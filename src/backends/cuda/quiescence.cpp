@@ -26,6 +26,18 @@ std::timed_mutex& turn() {
 
 void resume(Application* paused) { paused->resume(); }
 
+/// Needs turn(). It looks only now and then, as that takes long beside a kernel.
+bool has_neighbour_left(Context& context) {
+  constexpr std::int64_t kIntervalNs = 10'000'000;
+  static std::int64_t next_ns = 0;
+  if (detail::now_ns() < next_ns || context.is_busy()) {
+    return false;
+  }
+  const bool is_found = context.look_for_neighbour({});
+  next_ns = is_found ? detail::now_ns() + kIntervalNs : 0;
+  return !is_found;
+}
+
 void stop_for_exit() {
   if (driver_process.load() != getpid()) {
     return;
@@ -131,7 +143,8 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) 
                   (application == nullptr || application->is_idle());
          }) &&
          (application != nullptr || minding != Minding::all ||
-          std::ranges::none_of(contexts_, &Context::look_for_neighbour));
+          std::ranges::none_of(
+              contexts_, [&](const auto& each) { return each->look_for_neighbour(patience); }));
 }
 
 Quiescence Quiescence::reach(std::string_view action) {
@@ -162,8 +175,7 @@ void Quiescence::drop_graphs() const { std::ranges::for_each(paused_, &Stream::d
 
 bool call_if_nothing_waits(Context& context, const std::function<void()>& call) {
   const std::unique_lock gate(context.waiter_gate, std::try_to_lock);
-  if (!gate || context.is_busy(&Stream::has_unproven_work) || context.has_foreign_waits() ||
-      context.has_neighbour()) {
+  if (!gate || context.is_busy(&Stream::has_unproven_work) || context.has_foreign_waits()) {
     return false;
   }
   std::unique_lock own_turn(turn(), std::defer_lock);
@@ -173,6 +185,8 @@ bool call_if_nothing_waits(Context& context, const std::function<void()>& call) 
     if (!paused || !application->pause() || !application->is_idle()) {
       return false;
     }
+  } else if (context.has_neighbour() && !(own_turn.try_lock() && has_neighbour_left(context))) {
+    return false;
   }
   call();
   return true;

@@ -30,6 +30,13 @@ void prepare_for_exit();
 /// Waits for the links under way, and begins no more. It must come before any exit handler.
 void stop_links();
 
+/// Which kernels of the application's a Quiescence waits for too.
+enum class Minding : std::uint8_t {
+  none,
+  seen,  ///< Those that the interposer knows of.
+  all,   ///< Without one, also those that are running.
+};
+
 /// While it lasts, none of our streams has anything running or queued, and submitting waits. One
 /// thread has one at a time, and must hold no stream's lock.
 class Quiescence {
@@ -38,13 +45,6 @@ class Quiescence {
   static constexpr std::chrono::microseconds kFirstPatience{2000};
   /// For what the user has asked for, and a kernel that does not end keeps out.
   static constexpr std::chrono::seconds kTimeout{60};
-
-  /// Which kernels of the application's it waits for too.
-  enum class Minding : std::uint8_t {
-    none,
-    seen,  ///< Those that the interposer knows of.
-    all,   ///< Without one, also those that are running.
-  };
 
   /// For what the user has not asked for. It holds new work back for about `patience` at most.
   static std::optional<Quiescence> attempt(std::chrono::microseconds patience,

@@ -18,8 +18,6 @@ constexpr u32 kSamples = 3;
 /// A CUDA graph's nodes take at least this long one after another, and side by side.
 constexpr u64 kGraphLevelNs = 900;
 constexpr u64 kGraphNodeNs = 120;
-/// Where a level takes longer than this, the executor has too little to gain.
-constexpr u64 kShortLevelNs = 5'000;
 /// Making a CUDA graph again takes what dependent launch saves in about 20 runs.
 constexpr u64 kRunsBeforeRemaking = 32;
 constexpr u64 kCommandNs = 1'000'000;
@@ -106,7 +104,7 @@ void Segment::take_survey() {
   const auto obstruct = [&](Reason reason) { survey.obstacle = survey.obstacle.value_or(reason); };
   // Adapting pays only for a graph that is large or is run often, and is not known to be slow.
   const bool asks = (runs_ + 1) * levels_.nodes.size() >= executor::kPlainLaunches &&
-                    times_->as_graph.ns() <= kShortLevelNs * levels_.size();
+                    times_->as_graph.ns() <= u64{executor::kBriefKernelNs} * levels_.size();
   for (const u32 node : levels_.nodes) {
     const OwnedCall& call = *calls_[node];
     Kernel& kernel = *call.kernel;
@@ -151,9 +149,10 @@ bool Segment::prefers_schedule(u32 round_bonus_ns) const {
   if (survey_.is_forced_resident) {
     return true;
   }
-  const bool is_short = graph.samples() != 0
-                            ? graph.ns() <= kShortLevelNs * levels_.size() + executor::kSwitchNs
-                            : survey_.is_brief;
+  const bool is_short =
+      graph.samples() != 0
+          ? graph.ns() <= u64{executor::kBriefKernelNs} * levels_.size() + executor::kSwitchNs
+          : survey_.is_brief;
   if (schedule.samples() < kSamples) {
     // It goes on being tried only until its first sample shows it to be far slower.
     return is_short && (graph.samples() == 0 || schedule.ns() <= 2 * graph.ns() + round_bonus_ns);
@@ -218,7 +217,7 @@ Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
     has_tested_ = run.until.has_value();
     return survey_.is_forced_resident ? Reason::forced_resident : Reason::faster_resident;
   }
-  const bool is_dependent = !(graph_ && graph_->is_dependent) && suits_dependent_launch();
+  const bool is_dependent = !has_tried_dependent_ && suits_dependent_launch();
   if (!graph_ || is_dependent) {
     stream.try_make_graph([&] { make_graph(is_dependent); });
   }
@@ -242,7 +241,8 @@ Reason Segment::run_inline(u64 rounds, Stream& stream) {
   return reason;
 }
 
-void Segment::make_graph(bool is_dependent) {
+void Segment::make_graph(bool is_dependent) try {
+  has_tried_dependent_ |= is_dependent;
   const ContextScope scope(context_.gpu.context);
   auto graph = std::make_unique<KernelGraph>(is_dependent);
   for (u32 node = 0; node < plan_.size(); ++node) {
@@ -252,6 +252,10 @@ void Segment::make_graph(bool is_dependent) {
   }
   graph->instantiate();
   graph_ = std::move(graph);
+} catch (const Error&) {
+  if (!is_dependent) {
+    throw;
+  }
 }
 
 void Segment::run_graph(u64 rounds, Stream& stream) {

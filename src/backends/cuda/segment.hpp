@@ -65,6 +65,7 @@ class Segment final : public detail::Segment {
   std::unique_ptr<Schedule> schedule_;
   std::shared_ptr<Times> times_ = std::make_shared<Times>();
   u64 runs_ = 0;
+  bool has_tried_dependent_ = false;
   bool has_tested_ = false;  // The schedule ran last, and tested a signal.
 };
 

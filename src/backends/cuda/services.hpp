@@ -41,7 +41,7 @@ class Services {
                                  u64 value) const;
   /// Writes the GPU's clock to a word.
   [[nodiscard]] OwnedCall read_clock(u64* word) const;
-  /// Sets the word if another kernel is running. Needs the context current.
+  /// Writes whether another kernel is running. Needs the context current.
   [[nodiscard]] OwnedCall look_for_kernels(u64* found) const;
 
   /// Needs the context current, and an idle stream. Blocks until done. Throws Error.

@@ -361,10 +361,7 @@ void Stream::issue_or_defer(bool is_urgent) {
   } else if (is_served && context_.has_spare_core && (!is_urgent || launches_.pending() > 1)) {
     return;
   }
-  {
-    const ContextScope scope(context_.gpu.context);
-    issue_pending(false);
-  }
+  issue_pending(false);
   // Whatever the driver has no room for is the batch thread's too.
   const bool is_worth_batching = !is_urgent && context_.has_spare_core &&
                                  context_.has_launched_enough() &&
@@ -374,11 +371,12 @@ void Stream::issue_or_defer(bool is_urgent) {
   }
 }
 
-/// Needs `mutex`, and the context current.
+/// Needs `mutex`.
 void Stream::issue_pending(bool even_if_it_blocks) {
   if (launches_.pending() == 0) {
     return;
   }
+  const ContextScope scope(context_.gpu.context);
   context_.recall_runs(this);
   const std::scoped_lock lock(launches_.mutex);
   try {
@@ -393,15 +391,11 @@ void Stream::issue_pending(bool even_if_it_blocks) {
 
 void Stream::flush() {
   close_run(Ending::interrupted);
-  if (launches_.pending() != 0) {
-    const ContextScope scope(context_.gpu.context);
-    issue_pending(true);
-  }
+  issue_pending(true);
 }
 
 void Stream::await_room() {
   const std::scoped_lock lock(mutex);
-  const ContextScope scope(context_.gpu.context);
   issue_pending(true);
 }
 

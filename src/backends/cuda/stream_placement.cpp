@@ -109,7 +109,10 @@ std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& mann
     return Reason::runs_long;
   }
   if (stage != Kernel::Stage::resident) [[unlikely]] {
-    const bool is_short = profile.launched.samples() != 0 || kernel.is_brief(call.extents);
+    // Loading it stops the GPU for 2 ms, which a longer kernel earns back only through waits.
+    const bool is_short = profile.launched.samples() != 0
+                              ? profile.launched.ns() <= kBriefKernelNs || habit_.waits_often()
+                              : kernel.is_brief(call.extents);
     const u32 enough = context_.has_spare_core ? kTasksBeforeAdapting : kTasksBeforeAdaptingAlone;
     if (stage == Kernel::Stage::unasked &&
         (options_.keep_warm ||

@@ -11,6 +11,8 @@ namespace {
 // Each takes 15 us to make. A GPU runs at most 128 kernels at once.
 constexpr std::size_t kFewestSpares = 112;
 constexpr std::size_t kRefilledSpares = 128;
+/// For the copies and signals, of the top priority, by which the host lets a kernel go on.
+constexpr std::size_t kLastSpares = 4;
 
 CUstream make_stream(std::pair<int, bool> kind) {
   CUstream stream = nullptr;
@@ -42,7 +44,8 @@ StreamHandle StreamPool::take(int priority, bool blocking) {
 }
 
 CUstream StreamPool::try_take(std::pair<int, bool> kind) {
-  if (const std::scoped_lock lock(mutex_); !spares_.empty()) {
+  const std::size_t kept = kind.first == context_.gpu.top_priority ? 0 : kLastSpares;
+  if (const std::scoped_lock lock(mutex_); spares_.size() > kept) {
     const auto place = std::min(std::ranges::find(spares_, kind, &Spare::kind), spares_.end() - 1);
     const Spare spare = *place;
     spares_.erase(place);

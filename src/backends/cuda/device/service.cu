@@ -101,18 +101,21 @@ extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes,
 }
 
 /// Its grid fills the GPU, so all its blocks run at once unless another kernel has one there. Then
-/// it sets the word. Only one runs at a time.
+/// the last starts only once another has given up, and sets the word. Only one runs at a time.
 extern "C" __global__ void ringlane_look_for_kernels(volatile u64* found) {
-  constexpr u32 kMaxPolls = 200;  // About 100 us.
-  static __device__ unsigned long long arrivals;
+  constexpr u32 kMaxPolls = 100;  // About 100 us.
+  static __device__ u64 arrivals;
+  static __device__ volatile u64 given_up;
   if (threadIdx.x == 0) {
-    const u64 all = (atomicAdd(&arrivals, 1) / gridDim.x + 1) * gridDim.x;
-    for (u32 polls = *found != 0 ? kMaxPolls : 0;
-         *static_cast<volatile unsigned long long*>(&arrivals) < all; ++polls) {
-      if (polls == kMaxPolls) {
-        *found = 1;
-        break;
+    const u64 arrived = abi::fetch_add<abi::Order::relaxed>(&arrivals, 1) + 1;
+    const u64 all = (arrived + gridDim.x - 1) / gridDim.x * gridDim.x;
+    for (u32 polls = 0; given_up != all && abi::load<abi::Order::relaxed>(&arrivals) < all;) {
+      if (++polls == kMaxPolls) {
+        given_up = all;
       }
+    }
+    if (arrived == all) {
+      *found = given_up == all ? 1 : 0;
     }
   }
   __syncthreads();
