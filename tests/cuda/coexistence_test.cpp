@@ -104,6 +104,24 @@ TEST_F(Coexistence, OtherCodesKernelMayWaitForTheLastOfManyTasks) {
   }
 }
 
+TEST_F(Coexistence, OtherCodesKernelMayWaitForEachTaskOfALoop) {
+  const Device device = open_gpu();
+  const UserStream stream;
+  const Queue queue = device.make_queue();
+  const Buffer flag = device.allocate(sizeof(int), Memory::host);
+  for (int program = 0; program < 5; ++program) {
+    const Kernel add = basics(device).kernel("add");
+    for (const auto end = std::chrono::steady_clock::now() + 200ms;
+         std::chrono::steady_clock::now() < end;) {
+      flag.host_span<int>()[0] = 0;
+      ASSERT_CUDA(other_code::await_flag(stream.get(), static_cast<int*>(flag.data()), 1));
+      queue.submit(add, {}, flag, 1, 1).wait(kHang);
+      ASSERT_CUDA(cudaStreamSynchronize(stream.get()));
+      ASSERT_EQ(flag.host_span<int>()[0], 1);
+    }
+  }
+}
+
 TEST_F(Coexistence, AHundredQueuesCanBeMadeBesideAKernelThatWaits) {
   const Device device = open_gpu();
   const Kernel add = basics(device).kernel("add");

@@ -75,7 +75,12 @@ TEST(Placing, AWaitIsExpectedAfterAsManyTasksAsLastTime) {
     habit.add(task != 0 && task % 3 == 0);
     EXPECT_EQ(habit.follows_wait(), task >= 3 && task % 3 == 0) << task;
     EXPECT_EQ(habit.expects_wait(), task >= 3 && task % 3 == 2) << task;
+    EXPECT_EQ(habit.waits_often(), task >= 3) << task;
   }
+  for (int task = 0; task < 100; ++task) {
+    habit.add(false);
+  }
+  EXPECT_FALSE(habit.waits_often());
 }
 
 constexpr RunLimits kHopper{.workers = 132, .cluster_workers = 16, .arena_bytes = 96 << 10};

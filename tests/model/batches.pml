@@ -119,7 +119,7 @@ inline serve_pending() {
   issuing_lock = false
 }
 
-// BatchThread::run.
+// Context::serve_streams.
 proctype batch_thread() {
   byte ticket, first, end_of_batch;
   bool is_locked;

@@ -95,12 +95,10 @@ bool Linker::has_dependent(Kernel& kernel) {
 }
 
 void Linker::note_loaded(std::span<const std::shared_ptr<Kernel>> kernels) {
-  constexpr std::size_t kMaxRemembered = 256;
+  constexpr std::ptrdiff_t kMaxRemembered = 256;
   const std::scoped_lock lock(mutex_);
   loaded_.insert(loaded_.end(), kernels.begin(), kernels.end());
-  while (loaded_.size() > kMaxRemembered) {
-    loaded_.pop_front();
-  }
+  loaded_.erase(loaded_.begin(), loaded_.end() - std::min(std::ssize(loaded_), kMaxRemembered));
 }
 
 std::vector<std::shared_ptr<Kernel>> Linker::unasked() {

@@ -137,14 +137,18 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) 
   const auto is_running = [](const Stream* stream) {
     return stream->query() == CUDA_ERROR_NOT_READY;
   };
-  return eventually([&] {
-           return std::ranges::none_of(contexts_, &Context::has_foreign_waits) &&
-                  std::ranges::none_of(paused_, is_running) &&
-                  (application == nullptr || application->is_idle());
-         }) &&
-         (application != nullptr || minding != Minding::all ||
-          std::ranges::none_of(
-              contexts_, [&](const auto& each) { return each->look_for_neighbour(patience); }));
+  const bool has_drained = eventually([&] {
+    return std::ranges::none_of(contexts_, &Context::has_foreign_waits) &&
+           std::ranges::none_of(paused_, is_running) &&
+           (application == nullptr || application->is_idle());
+  });
+  if (!has_drained || application != nullptr || minding != Minding::all) {
+    return has_drained;
+  }
+  // Time for a loop to launch its next kernel, and to come to wait for us.
+  std::this_thread::sleep_for(std::chrono::microseconds{200});
+  return std::ranges::none_of(contexts_,
+                              [&](const auto& each) { return each->look_for_neighbour(patience); });
 }
 
 Quiescence Quiescence::reach(std::string_view action) {

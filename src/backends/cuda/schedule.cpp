@@ -131,18 +131,12 @@ class Schedule::Layout {
     // Nodes of one shape come together, so that the executor takes them as one group.
     const auto shape_of = [&](u32 node) {
       const auto& [grid, block, shared_bytes] = calls_[node]->extents;
-      return std::tie(grid, block, shared_bytes);
+      return std::tuple(grid, block, shared_bytes, node);
     };
-    const auto differ = [&](u32 one, u32 other) {
-      return calls_[one]->extents != calls_[other]->extents;
-    };
-    if (std::ranges::adjacent_find(nodes, differ) != nodes.end()) {
-      sorted_.assign(nodes.begin(), nodes.end());
-      std::ranges::sort(sorted_, {}, shape_of);
-      nodes = sorted_;
-    }
+    sorted_.assign(nodes.begin(), nodes.end());
+    std::ranges::sort(sorted_, {}, shape_of);
     u32 first_worker = 0;
-    for (const u32 node : nodes) {
+    for (const u32 node : sorted_) {
       add_node(node, std::exchange(flags, 0), first_worker);
       first_worker = (first_worker + static_cast<u32>(blocks_[node])) % schedule_.shape_.workers;
     }

@@ -197,7 +197,8 @@ bool Segment::suits_dependent_launch() {
       graph_ ? times_->as_graph.ns() <= executor::kDependentKernelNs * u64{levels_.size()}
              : survey_.is_brief;
   return is_short && levels_.is_chain() && survey_.obstacle != Reason::forced_launch &&
-         std::ranges::all_of(calls_, has_one) && (!graph_ || runs_ >= kRunsBeforeRemaking);
+         std::ranges::count_if(calls_, has_one) == std::ssize(calls_) &&
+         (!graph_ || runs_ >= kRunsBeforeRemaking);
 }
 
 Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {

@@ -65,7 +65,7 @@ void Stream::retire() {
 
   const ContextScope scope(context_.gpu.context);
   close_run(std::nullopt);
-  read_stopwatch();
+  stopwatch_.read(completed());
   context_.waiting_blocks -= waiting_blocks_.exchange(0);
   const std::scoped_lock lock(launches_.mutex);
   launches_.drop_graphs();
@@ -416,7 +416,7 @@ bool Stream::try_make_graph(const std::function<void()>& make) {
 void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Direct& direct) {
   const ContextScope scope(context_.gpu.context);
   interrupt();
-  read_stopwatch();
+  stopwatch_.read(completed());
   const u64 value = last_value_ + 1;
   if (direct.waiting_blocks != 0) {
     observe();

@@ -210,7 +210,6 @@ class Stream final : public detail::Stream {
   // stream_waiting.cpp
   void note_waiter(u64 value, u64 blocks);
   void forget_ended_waiters();
-  void read_stopwatch();
   void poll_idle(u64 value);
 
   Context& context_;

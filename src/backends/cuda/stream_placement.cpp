@@ -60,7 +60,7 @@ std::int64_t Stream::wait_gain_ns() const {
 
 Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& profile) {
   if (!is_running()) {
-    read_stopwatch();
+    stopwatch_.read(completed());
     const std::int64_t busy_ns =
         std::max(last_launch_ns_, ended_ns_.load(std::memory_order_relaxed));
     if (detail::now_ns() - busy_ns > kIdleNs + kSwitchNs + profile.launched.ns()) {
@@ -130,7 +130,7 @@ std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& mann
         profile.is_on_trial() &&
         profile.resident.requested.load(std::memory_order_relaxed) >= Profile::kTrialTasks;
     if (profile.launched.samples() == 0 || awaits_verdict) [[unlikely]] {
-      read_stopwatch();
+      stopwatch_.read(completed());
       return Reason::short_stretch;
     }
   }
@@ -246,7 +246,7 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
     profile.resident.requested.fetch_add(1, std::memory_order_relaxed);
   }
   if (is_on_trial || resident_tasks_ % kSamplePeriod == 0) {
-    read_stopwatch();
+    stopwatch_.read(completed());
   }
   std::shared_lock<std::shared_mutex> gate;
   if (traits.may_wait) {

@@ -11,6 +11,8 @@ namespace {
 // Each takes 15 us to make. A GPU runs at most 128 kernels at once.
 constexpr std::size_t kFewestSpares = 112;
 constexpr std::size_t kRefilledSpares = 128;
+/// CUDA graphs come out of the driver's pool too, so this many more are made and destroyed.
+constexpr std::size_t kRoomForGraphs = 64;
 /// For the copies and signals, of the top priority, by which the host lets a kernel go on.
 constexpr std::size_t kLastSpares = 4;
 
@@ -69,8 +71,11 @@ void StreamPool::refill() try {
   call_if_nothing_waits(context_, [this] {
     const std::scoped_lock lock(mutex_);
     for (const std::pair kind{context_.gpu.bottom_priority, false};
-         spares_.size() < kRefilledSpares;) {
+         spares_.size() < kRefilledSpares + kRoomForGraphs;) {
       spares_.push_back({make_stream(kind), kind});
+    }
+    for (; spares_.size() > kRefilledSpares; spares_.pop_back()) {
+      driver().cuStreamDestroy(spares_.back().stream);
     }
     was_filled_.store(true);
   });

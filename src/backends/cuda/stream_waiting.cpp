@@ -162,15 +162,9 @@ void Stream::end_driver_wait(u64 value) {
   forget_ended_waiters();
 }
 
-void Stream::read_stopwatch() {
-  if (stopwatch_.is_running()) {
-    stopwatch_.read(completed());
-  }
-}
-
 void Stream::take_times(std::vector<detail::CommandTimes>& times) {
   const std::scoped_lock lock(mutex);
-  read_stopwatch();
+  stopwatch_.read(completed());
   std::ranges::copy(stopwatch_.take_times(), std::back_inserter(times));
 }
 
