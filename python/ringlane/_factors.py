@@ -195,7 +195,11 @@ class Factors:
         return [] if stream is None else [stream]
 
     def _start(
-        self, method: Callable[..., None], streams: list[int], library: Library | None, *operands: object
+        self,
+        method: Callable[..., None],
+        streams: list[int],
+        library: Library | None,
+        *operands: object,
     ) -> None:
         """Reads the factors. With the result's `library`, its stream may wait in the caller's place.
 
