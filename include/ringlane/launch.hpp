@@ -64,7 +64,7 @@ class Size {
 /// How a kernel reaches the device.
 enum class Path : std::uint8_t {
   automatic,  ///< Resident where that is possible and pays; otherwise launched, or in a batch.
-  resident,   ///< On the resident executor, or refused with the reason.
+  resident,   ///< On the executor once it can be loaded there, or refused with the reason.
   launch,     ///< An ordinary launch, which NVIDIA's profilers and debuggers can see.
 };
 

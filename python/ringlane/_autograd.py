@@ -114,6 +114,13 @@ def _with_columns(b: Any, like: Tensor | None, factors: Factors) -> tuple[Tensor
     return b.unsqueeze(-1) if is_vector else b, is_vector
 
 
+def completed(result: Tensor, is_at_risk: bool = False) -> Tensor:
+    """Only a result that has a gradient may be left to its stream."""
+    if result.is_cuda and (is_at_risk or not result.requires_grad):
+        torch.cuda.current_stream(result.device).synchronize()
+    return result
+
+
 def solve(a: Tensor | None, b: Any, factors: Factors, system: int) -> Tensor:
     """`a` is None if only `b` requires a gradient."""
     columns, is_vector = _with_columns(b, a, factors)
@@ -122,7 +129,8 @@ def solve(a: Tensor | None, b: Any, factors: Factors, system: int) -> Tensor:
         values = torch.as_tensor(factors.give_away(), device=a.device)
         matrix = Factor.apply(a, values, factors)
         matrix = matrix.mT if factors.upper else matrix
-    x = _Solve.apply(matrix, columns, factors, system)
+    # Another library may write to its array at once, on a stream of its own.
+    x = completed(_Solve.apply(matrix, columns, factors, system), not isinstance(b, torch.Tensor))
     return x.squeeze(-1) if is_vector else x
 
 

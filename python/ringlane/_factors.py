@@ -177,8 +177,6 @@ class Factors:
         array = _matrices.describe(v, self.dtype)
         count_columns("v", array.shape, self.shape)
         vectors, streams = _matrices.operand(v, array, len(self.shape) - 2, self.device)
-        if self._stream is not None:  # Earlier calls may still be reading the factors.
-            streams.append(self._stream)
         info = _call(
             self.device, _core.Handle.update, streams, self._form, self.memory, vectors, downdate
         )
@@ -201,7 +199,7 @@ class Factors:
         library: Library | None,
         *operands: object,
     ) -> None:
-        """Reads the factors. With the result's `library`, its stream may wait in the caller's place.
+        """Reads the factors. With the result's `library`, its stream may wait instead.
 
         That must be the factors' own stream. On any other, their memory could be freed and reused
         while the call still reads it.

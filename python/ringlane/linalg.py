@@ -117,7 +117,7 @@ class Cholesky:
         """The inverse of A."""
         if self._matrix is None:
             return self._factors.inverse()
-        return _autograd().Inverse.apply(self._matrix, self._factors)
+        return _autograd().completed(_autograd().Inverse.apply(self._matrix, self._factors))
 
     def log_determinant(self) -> Any:
         """The natural logarithm of the determinant: a float, or for a batch a NumPy array.
@@ -126,7 +126,7 @@ class Cholesky:
         """
         if self._matrix is None:
             return self._factors.log_determinant()[()]
-        return _autograd().LogDeterminant.apply(self._matrix, self._factors)
+        return _autograd().completed(_autograd().LogDeterminant.apply(self._matrix, self._factors))
 
     def update(self, v: Any) -> None:
         """Makes this the factorisation of A + v v'. `v` has a shape that `solve` takes."""

@@ -47,14 +47,12 @@ void Progress::watch(std::weak_ptr<SignalState> signal) {
 }
 
 void Progress::set_deadline(std::int64_t time_ns, const OperationPtr& operation) {
-  {
-    const std::scoped_lock lock(news_lock_);
-    if (deadlines_.size() > 2 * live_deadlines_) {
-      std::erase_if(deadlines_, [](const auto& deadline) { return deadline.second.expired(); });
-      live_deadlines_ = deadlines_.size();
-    }
-    deadlines_.emplace(time_ns, operation);
+  const std::scoped_lock lock(news_lock_);
+  if (deadlines_.size() > 2 * live_deadlines_) {
+    std::erase_if(deadlines_, [](const auto& deadline) { return deadline.second.expired(); });
+    live_deadlines_ = deadlines_.size();
   }
+  deadlines_.emplace(time_ns, operation);
   request_maintenance();
 }
 

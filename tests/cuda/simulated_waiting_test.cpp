@@ -118,7 +118,9 @@ TEST_F(Simulated, NothingIsLoadedOrFreedBesideAnUnseenKernel) {
     step().wait(kPatience);
     return counts().linked_texts > links;
   }));
-  step(Path::resident).wait(kPatience);
+  for (int task = 0; task < 100; ++task) {  // Only the first waits for the load.
+    step(Path::resident).wait(kPatience);
+  }
   EXPECT_EQ(tasks_on(Path::resident), 0U);
 
   queue_.submit(program_.kernel("step31"), {}, flag, 1);

@@ -205,6 +205,14 @@ class PyTorch(CudaTest):
         with self.streams["side"]:
             self.torch.testing.assert_close(x, eye / 4)
 
+    def test_so_is_a_result_under_no_grad(self):
+        factored, eye = self.factored_eye()
+        self.torch.cuda._sleep(SLOW_CYCLES)
+        with self.torch.no_grad():
+            x = factored.solve(eye)
+        with self.streams["side"]:
+            self.torch.testing.assert_close(x, eye / 4)
+
     def test_a_call_on_another_stream_is_complete_on_return(self):
         factored, eye = self.factored_eye()
         with self.streams["side"]:

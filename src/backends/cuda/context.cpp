@@ -224,7 +224,9 @@ bool Context::look_for_neighbour(std::chrono::microseconds patience) try {
   detail::Backoff backoff(detail::Awaited::device, std::max(patience, kLeastPatience));
   while (is_looking() && backoff.pause_until_tick()) {
   }
-  return is_looking() || has_neighbour();
+  // Another process may have the GPU. Then every second look goes by what the one before found.
+  was_look_late_ = is_looking() && !was_look_late_;
+  return was_look_late_ || has_neighbour();
 } catch (const Error&) {
   return false;  // The context is lost, and runs nothing.
 }

@@ -93,6 +93,7 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool has_neighbour() const {
     return abi::load<abi::Order::relaxed>(neighbour_.as<u64>()) != 0;
   }
+  static bool has_any_neighbour() { return std::ranges::any_of(all(), &Context::has_neighbour); }
 
   // Its end.
 
@@ -143,6 +144,7 @@ class Context final : private detail::Allocator {
   std::atomic<int> wide_runs_{0};
   std::atomic<u32> launches_{0};
   std::atomic<bool> has_fault_{false};
+  bool was_look_late_ = false;
   StreamHandle looking_stream_;
   detail::Block neighbour_ = host_pool.allocate_zeroed(sizeof(u64));
 

@@ -6,7 +6,7 @@
 #include <deque>
 #include <thread>
 
-#include "backends/cuda/quiescence.hpp"
+#include "backends/cuda/context.hpp"
 #include "base/thread.hpp"
 
 namespace ringlane::cuda::garbage {
@@ -59,38 +59,32 @@ class Collector {
   /// The item that is being disposed of counts.
   [[nodiscard]] bool is_empty() const { return pile_bytes_.load() == 0; }
 
-  bool try_dispose(std::chrono::microseconds patience,
+  bool try_dispose(std::chrono::microseconds patience, Minding minding,
                    Clock::duration slice = Quiescence::kTimeout) {
-    // Other code may never leave the GPU, and then this waits for its kernels, as cudaFree does.
-    const bool can_stay = urgent_items_ == 0 && patience < kMaxPatience / 4;
-    const auto quiescence = Quiescence::attempt(patience, can_stay ? Minding::all : Minding::seen);
+    const std::optional<Quiescence> quiescence = Quiescence::attempt(patience, minding);
     if (quiescence) {
       dispose(*quiescence, slice);
     }
     return quiescence.has_value();
   }
 
-  bool try_dispose_if_idle(Clock::duration slice = Quiescence::kTimeout) {
-    return !is_empty() && Quiescence::is_near() && try_dispose(kIdlePatience, slice);
+  bool try_dispose_if_idle(Minding minding, Clock::duration slice = Quiescence::kTimeout) {
+    return !is_empty() && Quiescence::is_near() && try_dispose(kIdlePatience, minding, slice);
   }
 
   /// What is added meanwhile is left, so that the Quiescence ends.
   void dispose(const Quiescence& quiescence, Clock::duration slice = Quiescence::kTimeout) {
     const Clock::time_point deadline = Clock::now() + slice;
     std::unique_lock lock(mutex_);
-    for (std::size_t left = items_.size(); left > 0 && !items_.empty() && !is_exiting(); --left) {
+    for (auto left = items_.size();
+         left-- > 0 && !items_.empty() && !is_exiting() && Clock::now() < deadline;) {
       const Item item = std::move(items_.front());
       items_.pop_front();
       lock.unlock();
-      {
-        const ContextScope scope(item.context);
-        item.dispose(quiescence);
-      }
+      const ContextScope scope(item.context);
+      item.dispose(quiescence);
       lock.lock();
       count(item, -1);
-      if (Clock::now() >= deadline) {
-        break;
-      }
     }
   }
 
@@ -104,19 +98,24 @@ class Collector {
 
   /// Sleeps until there is something to look at, and returns whether it is pressing.
   bool await_items() {
+    const auto interval = kLookInterval * (Context::has_any_neighbour() ? 10 : 1);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return !items_.empty(); });
-    return changed_.wait_for(lock, kLookInterval, [&] { return pressing(); });
+    return changed_.wait_for(lock, interval, [&] { return pressing(); });
   }
 
   void run() {
     auto patience = Quiescence::kFirstPatience;
     while (!is_exiting()) {
-      if (!await_items()) {
-        while (try_dispose_if_idle(kIdleSlice)) {
+      const bool is_pressing = await_items();
+      // Other code may never leave the GPU, and then this waits for its kernels, as cudaFree does.
+      const bool can_stay =
+          urgent_items_ == 0 && patience < kMaxPatience / 4 && pile_bytes_ < 4 * kMaxPileBytes;
+      if (!is_pressing) {
+        while (try_dispose_if_idle(Minding::all, kIdleSlice)) {
           std::this_thread::sleep_for(kIdleSlice);
         }
-      } else if (try_dispose(patience)) {
+      } else if (try_dispose(patience, can_stay ? Minding::all : Minding::seen)) {
         patience = Quiescence::kFirstPatience;
         std::this_thread::sleep_for(kIdleSlice);
       } else {
@@ -156,6 +155,6 @@ void collect() {
   }
 }
 
-void collect_if_idle() { collector().try_dispose_if_idle(); }
+void collect_if_idle() { collector().try_dispose_if_idle(Minding::seen); }
 
 }  // namespace ringlane::cuda::garbage

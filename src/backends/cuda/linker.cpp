@@ -329,13 +329,16 @@ Quiescence Linker::await_quiescence() {
       if (std::optional<Quiescence> quiescence =
               Quiescence::attempt(std::min(2 * pause, kLongestPatience),
                                   insisting_.load() == 0 ? Minding::all : Minding::seen)) {
-        is_kept_out_.store(false, std::memory_order_relaxed);
+        kept_out_.store({});
         return std::move(*quiescence);
       }
     }
-    is_kept_out_.store(Application::get() != nullptr || context_.has_neighbour(),
-                       std::memory_order_relaxed);
-    if (is_exiting() || !thread_.sleep(pause)) {
+    // The longer the application keeps it out, the less often it holds tasks up to look.
+    const auto sleep = std::clamp(kept_out_.load() / 8, pause, 20 * kLongestPause);
+    if (Application::get() != nullptr || Context::has_any_neighbour()) {
+      kept_out_.store(kept_out_.load() + sleep);
+    }
+    if (is_exiting() || !thread_.sleep(sleep)) {
       throw Error(ErrorCode::cancelled, "the process is exiting");
     }
   }

@@ -32,8 +32,8 @@ class Linker {
   /// Whether there is a Kernel::dependent, for a task in a batch. If not, one is made in time.
   bool has_dependent(Kernel& kernel);
 
-  /// Whether it has linked, and waits for the application to leave the GPU idle.
-  [[nodiscard]] bool is_kept_out() const { return is_kept_out_.load(std::memory_order_relaxed); }
+  /// Whether it has linked, and has waited a second for the application to leave the GPU idle.
+  [[nodiscard]] bool is_kept_out() const { return kept_out_.load() > std::chrono::seconds{1}; }
 
   [[nodiscard]] RunLimits limits() const {
     return {max_workers_, cluster_workers_.load(std::memory_order_relaxed), max_arena_bytes_};
@@ -86,7 +86,7 @@ class Linker {
   const u32 max_workers_;
   const u32 max_arena_bytes_;
   std::atomic<u32> cluster_workers_{0};
-  std::atomic<bool> is_kept_out_{false};
+  std::atomic<std::chrono::microseconds> kept_out_{};
   std::atomic<int> insisting_{0};
   std::array<Executor, 2> executors_;  // Light and heavy.
   Members members_;                    // The thread's alone.
