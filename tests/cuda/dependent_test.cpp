@@ -81,9 +81,9 @@ TEST_F(Dependent, EachNodeSeesAllThatTheLastOneWrote) {
     std::vector<unsigned> values(std::size_t{blocks} * kThreads);
     std::iota(values.begin(), values.end(), 0);
     const std::array buffers{device.upload(std::span{values}), device.upload(std::span{values})};
-    std::vector<std::array<void*, 2>> nodes;
+    std::vector<std::array<void*, 2>> nodes(64);
     for (unsigned node = 0; node < 64; ++node) {
-      nodes.push_back({buffers[node % 2].data(), buffers[1 - (node % 2)].data()});
+      nodes[node] = {buffers[node % 2].data(), buffers[1 - (node % 2)].data()};
     }
     run_chain(true, own(shift), {blocks, kThreads, 64 << 10}, nodes, kSteps / 64);
     for (unsigned& value : values) {

@@ -63,9 +63,9 @@ TEST_F(Simulated, NoGraphIsMadeBesideAKernelThatWaits) {
 TEST_F(Simulated, AHundredQueuesCanBeMadeBesideAKernelThatWaits) {
   const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
   const int hazards = counts().hazards;
-  std::vector<Queue> queues;
+  std::vector<Queue> queues(100);
   for (int index = 0; index < 100; ++index) {
-    queues.push_back(device_.make_queue({.priority = static_cast<Priority>(index % 3)}));
+    queues[index] = device_.make_queue({.priority = static_cast<Priority>(index % 3)});
   }
   EXPECT_EQ(counts().hazards, hazards);
   queues.back().submit(program_.kernel("step31"), {}, word_, 1);

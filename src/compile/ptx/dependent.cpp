@@ -24,10 +24,8 @@ bool names_variable(const Syntax& syntax, const Statement& statement) {
 }
 
 std::string write_statement(const Syntax& syntax, const Statement& statement) {
-  std::vector<std::string> operands;
-  for (const Operand& operand : statement.operands) {
-    operands.push_back(text_of(operand));
-  }
+  std::vector<std::string> operands(statement.operands.size());
+  std::ranges::transform(statement.operands, operands.begin(), text_of);
   switch (statement.kind) {
     case Statement::Kind::instruction:
       break;
