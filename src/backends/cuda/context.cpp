@@ -207,26 +207,31 @@ bool Context::has_foreign_waits() {
 }
 
 // The driver's own ways to ask would spoil a capture by another thread.
-bool Context::look_for_neighbour(std::chrono::microseconds patience) try {
-  constexpr std::chrono::microseconds kLeastPatience{1000};
+bool Context::look_for_neighbour() try {
+  constexpr std::chrono::milliseconds kMostPatience{128};
   const ContextScope scope(gpu.context);
   if (!looking_stream_) {
     looking_stream_ = stream_pool.take(gpu.bottom_priority);  // So that it holds no task up.
   }
-  const auto is_looking = [&] {
-    return driver().cuStreamQuery(looking_stream_.get()) == CUDA_ERROR_NOT_READY;
-  };
-  if (is_looking()) {  // The last look has found no room at all.
+  // It looks twice, since a kernel that was queued too may have let the first look go ahead.
+  int looks = 0;
+  for (detail::Backoff backoff(detail::Awaited::device, look_patience_);
+       backoff.pause_until_tick();) {
+    if (driver().cuStreamQuery(looking_stream_.get()) == CUDA_ERROR_NOT_READY) {
+      continue;
+    }
+    if (looks == 2 || (looks++ == 1 && has_neighbour())) {
+      return has_neighbour();
+    }
+    launch_now(services.look_for_kernels(neighbour_.as<u64>()).call(), looking_stream_.get());
+  }
+  // Other processes may have had the GPU. If it takes far longer, a kernel leaves no room at all.
+  if (look_patience_ >= kMostPatience) {
     abi::store<abi::Order::relaxed>(neighbour_.as<u64>(), 1);
-    return true;
   }
-  launch_now(services.look_for_kernels(neighbour_.as<u64>()).call(), looking_stream_.get());
-  detail::Backoff backoff(detail::Awaited::device, std::max(patience, kLeastPatience));
-  while (is_looking() && backoff.pause_until_tick()) {
-  }
-  // Another process may have the GPU. Then every second look goes by what the one before found.
-  was_look_late_ = is_looking() && !was_look_late_;
-  return was_look_late_ || has_neighbour();
+  look_patience_ =
+      has_neighbour() ? std::chrono::milliseconds{1} : std::min(2 * look_patience_, kMostPatience);
+  return true;
 } catch (const Error&) {
   return false;  // The context is lost, and runs nothing.
 }

@@ -88,7 +88,7 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool has_foreign_waits();
   /// Whether a kernel is running that we know nothing of. One thread at a time calls it, once our
   /// own have ended. It errs towards true.
-  bool look_for_neighbour(std::chrono::microseconds patience);
+  bool look_for_neighbour();
   /// What that last found.
   [[nodiscard]] bool has_neighbour() const {
     return abi::load<abi::Order::relaxed>(neighbour_.as<u64>()) != 0;
@@ -144,7 +144,7 @@ class Context final : private detail::Allocator {
   std::atomic<int> wide_runs_{0};
   std::atomic<u32> launches_{0};
   std::atomic<bool> has_fault_{false};
-  bool was_look_late_ = false;
+  std::chrono::milliseconds look_patience_{1};
   StreamHandle looking_stream_;
   detail::Block neighbour_ = host_pool.allocate_zeroed(sizeof(u64));
 

@@ -33,7 +33,7 @@ bool has_neighbour_left(Context& context) {
   if (detail::now_ns() < next_ns || context.is_busy()) {
     return false;
   }
-  const bool is_found = context.look_for_neighbour({});
+  const bool is_found = context.look_for_neighbour();
   next_ns = is_found ? detail::now_ns() + kIntervalNs : 0;
   return !is_found;
 }
@@ -134,21 +134,14 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) 
       paused_.push_back(stream);
     }
   }
-  const auto is_running = [](const Stream* stream) {
-    return stream->query() == CUDA_ERROR_NOT_READY;
-  };
-  const bool has_drained = eventually([&] {
-    return std::ranges::none_of(contexts_, &Context::has_foreign_waits) &&
-           std::ranges::none_of(paused_, is_running) &&
-           (application == nullptr || application->is_idle());
-  });
+  const bool has_drained =
+      eventually([&] { return is_near() && (application == nullptr || application->is_idle()); });
   if (!has_drained || application != nullptr || minding != Minding::all) {
     return has_drained;
   }
   // Time for a loop to launch its next kernel, and to come to wait for us.
   std::this_thread::sleep_for(std::chrono::microseconds{200});
-  return std::ranges::none_of(contexts_,
-                              [&](const auto& each) { return each->look_for_neighbour(patience); });
+  return std::ranges::none_of(contexts_, &Context::look_for_neighbour);
 }
 
 Quiescence Quiescence::reach(std::string_view action) {
