@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <utility>
 
 namespace ringlane::detail {
 namespace {
@@ -140,8 +141,16 @@ bool Backoff::tick(const std::uint64_t* word, std::uint64_t value) {
 
 void SpinLock::lock_contended() {
   Backoff backoff(Awaited::thread);
+  bool is_counted = false;
   while (held_.load(std::memory_order_relaxed) || !try_lock()) {
     backoff.pause();
+    // Short waits are not counted, as that would take the cache line from the holder.
+    if (backoff.has_ticked() && !std::exchange(is_counted, true)) {
+      waiters_.fetch_add(1, std::memory_order_relaxed);
+    }
+  }
+  if (is_counted) {
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
   }
 }
 

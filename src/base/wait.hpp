@@ -138,11 +138,14 @@ class SpinLock {
     }
   }
   void unlock() { held_.store(false, std::memory_order_release); }
+  /// Whether a thread waits in lock(). Only a hint.
+  [[nodiscard]] bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
  private:
   void lock_contended();
 
   std::atomic<bool> held_{false};
+  std::atomic<std::uint16_t> waiters_{0};
 };
 
 }  // namespace ringlane::detail

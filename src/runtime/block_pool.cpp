@@ -12,10 +12,6 @@ BlockPool::~BlockPool() {
   }
 }
 
-bool BlockPool::pools(std::size_t size_bytes) const {
-  return has_chunks_ && size_bytes <= std::size_t{1} << kLargestLog2;
-}
-
 unsigned BlockPool::class_of(std::size_t size_bytes) {
   return std::max<unsigned>(kSmallestLog2, std::countr_zero(std::bit_ceil(size_bytes)));
 }

@@ -63,9 +63,10 @@ class BlockPool {
 
   static constexpr unsigned kSmallestLog2 = 6;
   static constexpr unsigned kLargestLog2 = 20;
-  static constexpr std::size_t kChunkBytes = std::size_t{4} << kLargestLog2;
+  static constexpr std::size_t kLargestBytes = std::size_t{1} << kLargestLog2;
+  static constexpr std::size_t kChunkBytes = 4 * kLargestBytes;
 
-  [[nodiscard]] bool pools(std::size_t size_bytes) const;
+  [[nodiscard]] bool pools(std::size_t size) const { return has_chunks_ && size <= kLargestBytes; }
   static unsigned class_of(std::size_t size_bytes);
   void* take(unsigned size_class);
 

@@ -169,12 +169,10 @@ void close_device(const std::shared_ptr<DeviceState>& device) {
   device->adoptions.clear();
   device->reclaimer.sweep();
   device->backend->stop();
-  {
-    const std::scoped_lock lock(device->queues_mutex_);
-    device->queues_.clear();
-    device->abandoned_.clear();
-  }
   OpenDevices::get().remove(device);
+  const std::scoped_lock lock(device->queues_mutex_);
+  device->queues_.clear();
+  device->abandoned_.clear();
 }
 
 DeviceOwner::DeviceOwner(std::shared_ptr<DeviceState> device) : state(std::move(device)) {

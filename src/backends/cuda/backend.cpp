@@ -154,11 +154,9 @@ class CudaBackend final : public detail::Backend {
     }
     // Loading waits for running kernels, and one that waits may be waiting for this task. Nothing
     // is known of the application's own.
-    if (kernel.stage() != Kernel::Stage::resident) {
-      context_->linker.await(kernel, [&] {
-        return context_->is_busy(&Stream::may_be_waiting) || context_->linker.is_kept_out();
-      });
-    }
+    context_->linker.await(kernel, [this] {
+      return context_->is_busy(&Stream::may_be_waiting) || context_->linker.is_kept_out();
+    });
     if (kernel.stage() == Kernel::Stage::refused && kernel.refusal() != kLaunchesOnlyReason) {
       return kernel.refusal();
     }

@@ -138,11 +138,13 @@ void Linker::await(Kernel& kernel, const std::function<bool()>& gives_up) {
     std::ranges::for_each(siblings, [&](const auto& each) { ask(*each); });
   }
   detail::Backoff backoff(detail::Awaited::thread);
+  ++awaiting_;
   insisting_ += gives_up ? 0 : 1;
   while (kernel.stage() == Kernel::Stage::asked && !thread_.is_stopping() &&
          !(gives_up && gives_up())) {
     backoff.pause_until_tick();
   }
+  --awaiting_;
   insisting_ -= gives_up ? 0 : 1;
 }
 

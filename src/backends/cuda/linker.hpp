@@ -34,6 +34,7 @@ class Linker {
 
   /// Whether it has linked, and has waited a second for the application to leave the GPU idle.
   [[nodiscard]] bool is_kept_out() const { return kept_out_.load() > std::chrono::seconds{1}; }
+  [[nodiscard]] bool is_awaited() const { return awaiting_.load() != 0; }
 
   [[nodiscard]] RunLimits limits() const {
     return {max_workers_, cluster_workers_.load(std::memory_order_relaxed), max_arena_bytes_};
@@ -87,7 +88,8 @@ class Linker {
   const u32 max_arena_bytes_;
   std::atomic<u32> cluster_workers_{0};
   std::atomic<std::chrono::microseconds> kept_out_{};
-  std::atomic<int> insisting_{0};
+  std::atomic<int> awaiting_{0};
+  std::atomic<int> insisting_{0};      // Those of them that never give up.
   std::array<Executor, 2> executors_;  // Light and heavy.
   Members members_;                    // The thread's alone.
 

@@ -139,8 +139,13 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) 
   if (!has_drained || application != nullptr || minding != Minding::all) {
     return has_drained;
   }
-  // Time for a loop to launch its next kernel, and to come to wait for us.
-  std::this_thread::sleep_for(std::chrono::microseconds{200});
+  // A thread that is kept waiting for us cannot launch a kernel after the look.
+  backoff = {detail::Awaited::thread, std::chrono::milliseconds{20}};
+  eventually([&] {
+    return std::ranges::any_of(paused_, &Stream::keeps_caller) ||
+           std::ranges::any_of(contexts_,
+                               [](const auto& each) { return each->linker.is_awaited(); });
+  });
   return std::ranges::none_of(contexts_, &Context::look_for_neighbour);
 }
 

@@ -275,6 +275,9 @@ void Stream::keep_until_done(detail::Block block) {
 /// Whether the tasks so far need an event, now that something long is to follow them. A run tells
 /// only the host of its tasks, and another stream must not have to go behind a kernel that waits.
 bool Stream::needs_mark(bool may_wait) {
+  if (may_wait) {
+    observe();  // The host may wait for a buffer's last task, and then let this one go on.
+  }
   const u64 awaited = std::max(observed_, polled_.load(std::memory_order_relaxed));
   const u64 reported = may_wait ? 0 : resident_until_.load(std::memory_order_relaxed);
   if (awaited <= std::max({marked_, reported, completed()})) {
@@ -295,10 +298,7 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
   unmarked_ns_ += is_measured ? profile.launched.ns()
                   : is_brief  ? executor::kLaunchNs
                               : kMarkIntervalNs;
-  if (traits.may_wait) {
-    observe();  // The host may wait for a buffer's last task, and then let this one go on.
-    unmarked_ns_ = kMarkIntervalNs;
-  }
+  unmarked_ns_ += traits.may_wait ? kMarkIntervalNs : 0;
   LaunchPath::Hints hints{
       .marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark(traits.may_wait),
       .is_first =
@@ -418,9 +418,6 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
   interrupt();
   stopwatch_.read(completed());
   const u64 value = last_value_ + 1;
-  if (direct.waiting_blocks != 0) {
-    observe();
-  }
   const bool marks_first = needs_mark(direct.waiting_blocks != 0);
   Stopwatch::Lap lap{.value = value, .estimate = direct.estimate, .owner = direct.owner};
   if (options_.timed || direct.estimate != nullptr) {

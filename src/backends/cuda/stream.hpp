@@ -143,7 +143,10 @@ class Stream final : public detail::Stream {
   void resume();
   /// A borrowed stream counts as idle. It may be capturing, and asking would spoil that.
   [[nodiscard]] CUresult query() const;
-  /// While it is paused.
+  // While it is paused.
+  [[nodiscard]] bool keeps_caller() const {
+    return mutex.is_wanted() || (was_awaited_.load() && completed() < tail());
+  }
   void drop_graphs() { launches_.drop_graphs(); }
 
   const u64 id;  ///< No other stream of the process has had it.
