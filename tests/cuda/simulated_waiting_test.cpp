@@ -131,6 +131,33 @@ TEST_F(Simulated, NothingIsLoadedOrFreedBesideAnUnseenKernel) {
   }));
 }
 
+// A large kernel holds both up. The children's workers pass it, and then leave the cluster no room
+// until the parent has ended.
+TEST_F(Simulated, AParentPassesAClusterThatWaitsForItsChildrensRoom) {
+  const Kernel parent = device_
+                            .compile(R"(#include <ringlane/device/api.cuh>
+    __global__ void parent(ringlane::QueueRef, ringlane::QueueRef, ringlane::QueueRef) {})")
+                            .kernel("parent");
+  const std::array children{device_.make_queue(), device_.make_queue(), device_.make_queue()};
+  const Queue urgent = device_.make_queue({.priority = Priority::high});
+  const Buffer scratch = zero_word();
+  const auto submit_both = [&] {
+    urgent.submit(program_.kernel("step31"), {.grid = 4, .block = 1024, .path = Path::resident},
+                  scratch, 1);
+    queue_.submit(parent, {}, children[0], children[1], children[2]);
+  };
+  submit_both();
+  queue_.wait(kPatience);
+  urgent.wait(kPatience);
+
+  const Queue busy = device_.make_queue({.priority = Priority::high});
+  busy.submit(program_.kernel("step31"), {.grid = 1000, .block = 1024, .path = Path::launch},
+              scratch, 1);
+  submit_both();
+  queue_.wait(kPatience);
+  urgent.wait(kPatience);
+}
+
 TEST_F(Simulated, AWaitingKernelThatTheDriverRefusesIsNotCounted) {
   Graph graph = device_.make_graph();
   graph.add(program_.kernel("await"), {}, word_);

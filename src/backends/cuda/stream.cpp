@@ -182,6 +182,7 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
   while (side_streams_.size() < rings.size()) {
     side_streams_.push_back(context_.stream_pool.take(context_.gpu.top_priority + 1));
   }
+  const u64 blocks = call.extents.blocks();
   const u64 share = limits().workers / 4;
   issue(
       [&](CUstream stream, u64 value) {
@@ -194,9 +195,10 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
             std::min<u64>(context_.waiting_blocks.load() - waiting_blocks_.load(), 4 * share);
         const u32 workers = std::max<u64>((share - others / 4) / rings.size(), 1);
         const Event started = context_.events.record(stream);
-        // A parent of many blocks must not keep its own children out.
-        launch_now(call, stream,
-                   context_.is_wide(call.extents.blocks()) ? std::nullopt : context_.overtaking());
+        // It must pass a cluster that waits for room, which its children may already have taken.
+        // But a parent of many blocks must not keep those out.
+        const int rank = context_.gpu.top_priority + (context_.is_wide(blocks) ? 2 : 0);
+        launch_now(call, stream, {{CU_LAUNCH_ATTRIBUTE_PRIORITY, {}, {.priority = rank}}});
         context_.has_children.store(true, std::memory_order_relaxed);
         for (std::size_t index = 0; index < rings.size(); ++index) {
           CUstream side = side_streams_[index].get();
@@ -208,7 +210,7 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
           wait_for(stream, context_.events.record(side_streams_[index].get()).get());
         }
       },
-      {.waiting_blocks = call.extents.blocks() + share});
+      {.waiting_blocks = blocks + share});
 }
 
 // Small copies from and to any host memory.

@@ -145,7 +145,7 @@ class Stream final : public detail::Stream {
   [[nodiscard]] CUresult query() const;
   // While it is paused.
   [[nodiscard]] bool keeps_caller() const {
-    return mutex.is_wanted() || (was_awaited_.load() && completed() < tail());
+    return mutex.is_wanted() || completed() < polled_.load();
   }
   void drop_graphs() { launches_.drop_graphs(); }
 
