@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "graph/executable.hpp"
 #include "runtime/access.hpp"

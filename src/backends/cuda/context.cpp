@@ -220,9 +220,10 @@ bool Context::look_for_neighbour() try {
     if (driver().cuStreamQuery(looking_stream_.get()) == CUDA_ERROR_NOT_READY) {
       continue;
     }
-    if (looks == 2 || (looks++ == 1 && has_neighbour())) {
+    if (looks == 2 || (looks == 1 && has_neighbour())) {
       return has_neighbour();
     }
+    ++looks;
     launch_now(services.look_for_kernels(neighbour_.as<u64>()).call(), looking_stream_.get());
   }
   // Other processes may have had the GPU. If it takes far longer, a kernel leaves no room at all.

@@ -1,7 +1,6 @@
 #include "backends/cuda/kernel_graph.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "backends/cuda/garbage.hpp"
 #include "base/unique.hpp"
