@@ -187,14 +187,14 @@ TEST_F(Simulated, NothingSpoilsAnotherThreadsCapture) {
 }
 
 TEST_F(Simulated, MuchFreedMemoryComesBackBesideAWarmRun) {
-  constexpr std::size_t kBytes = std::size_t{140} << 20U;
+  constexpr std::size_t kBytes = std::size_t{256} << 20U;  // Less may wait for an idle GPU.
   const Queue warm = device_.make_queue({.keep_warm = true});
   warm.submit(program_.kernel("step31"), {.path = Path::resident}, word_, 0).wait(kPatience);
   const int allocations = counts().allocations;
   for (const Memory memory : {Memory::device, Memory::host}) {
     std::ignore = device_.allocate(kBytes, memory);
+    EXPECT_TRUE(eventually([&] { return counts().allocations <= allocations; }));
   }
-  EXPECT_TRUE(eventually([&] { return counts().allocations <= allocations; }));
 }
 
 TEST_F(Simulated, AWaitingKernelThatHasEndedKeepsNoLinkOutBesideAWarmRun) {

@@ -215,13 +215,14 @@ TEST_F(BusStream, TheEmulatorFillsARingInDeviceMemory) {
 }
 
 TEST_F(BusStream, TheEmulatorsDropsAreCounted) {
+  mock::define("write_register", [](const mock::KernelRun&) {});  // No page comes back.
   board.emulation = {1e6};
   const stream::Pipeline pipeline = start({.overflow = stream::Overflow::drop, .count = 5'000});
   ASSERT_TRUE(pipeline.wait(kPatience)) << device.dump();
   const stream::Statistics totals = pipeline.statistics();
-  EXPECT_GE(totals.completed, 4);
-  EXPECT_GT(totals.dropped(stream::Drop::ring_full), 0);
-  EXPECT_EQ(totals.completed + totals.total_dropped(), 5'000);
+  EXPECT_EQ(totals.completed, 4);
+  EXPECT_EQ(totals.dropped(stream::Drop::ring_full), 4'996);
+  EXPECT_EQ(totals.total_dropped(), 4'996);
 }
 
 TEST_F(BusStream, ItStopsWhileTheMarkerIsAwaited) {
