@@ -50,6 +50,15 @@ std::string unique_path(int descriptor) {
   return path + std::to_string(descriptor);
 }
 
+/// The loader gives a closed object's addresses to a later one, under a lock that ThreadSanitizer
+/// cannot see. Each close and each open change this word, so that it sees their order too.
+std::atomic<std::uint64_t> loader_calls{0};
+
+int close_object(void* handle) {
+  ++loader_calls;
+  return dlclose(handle);
+}
+
 void* open_from_memory(std::string_view bytes) {
   // The section headers come last. Without them, the loader would map pages past the file's end.
   const auto header = read_record<Elf64_Ehdr>(bytes, 0);
@@ -66,13 +75,14 @@ void* open_from_memory(std::string_view bytes) {
   if (handle == nullptr) {
     refuse(dlerror());
   }
+  ++loader_calls;
   return handle;
 }
 
 }  // namespace
 
 SharedObject::SharedObject(std::string_view bytes)
-    : handle_(open_from_memory(bytes), dlclose),
+    : handle_(open_from_memory(bytes), close_object),
       module_(static_cast<const cpu_abi::Module*>(dlsym(handle_.get(), cpu_abi::kModuleSymbol))) {
   if (module_ == nullptr) {
     refuse("ringlane did not build the shared object");
