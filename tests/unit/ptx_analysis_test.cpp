@@ -78,6 +78,16 @@ TEST(PtxWaiting, PassesLoopsThatWaitForNobody) {
   }
 }
 
+TEST(PtxPrinting, IsFoundWhateverElseTheKernelCalls) {
+  const std::string before =
+      ".extern .func vprintf(); .extern .func __assertfail(); .extern .func elsewhere();" +
+      function("report", "call vprintf;");
+  EXPECT_TRUE(entry_with("call __assertfail; call vprintf;", before).may_print);
+  EXPECT_TRUE(entry_with("call __assertfail; call report;", before).may_print);
+  EXPECT_TRUE(entry_with("call elsewhere;", before).may_print);
+  EXPECT_FALSE(entry_with("call __assertfail;", before).may_print);
+}
+
 TEST(PtxLength, FollowsCalls) {
   const std::string before = function("f", "bar.sync 0;") + function("g", "call f; call f;") +
                              function("loops", counted("")) + ".extern .func vprintf();";

@@ -81,7 +81,7 @@ const ptx::Entry* Kernel::read_source() {
           {.is_known = true,
            .may_wait = entry->may_wait,
            .is_straight = !entry->has_loop && entry->instructions <= kMaxStraightInstructions,
-           .prints = !entry->resident && entry->reason.find("printf") != std::string::npos});
+           .prints = entry->may_print});
     }
     if (!entry->resident) {
       refuse(entry->reason);

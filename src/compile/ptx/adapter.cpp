@@ -122,6 +122,7 @@ Entry describe_kernel(const ModuleState& state, Index index) {
     entry.reason = refusal_of_traits(state.syntax, summary.traits);
   }
   entry.may_wait = summary.traits.may_wait;
+  entry.may_print = summary.traits.may_print;
   entry.uses_barrier = summary.traits.has_barrier;
   entry.has_loop = summary.traits.has_loop;
   entry.instructions = saturate(summary.instructions);

@@ -63,6 +63,8 @@ struct Entry {
   /// It may wait for another block, another kernel or the host: it has a loop whose end may depend
   /// on an atomic, volatile, relaxed or acquiring access of global memory.
   bool may_wait = false;
+  /// It calls printf, or code that cannot be seen.
+  bool may_print = false;
   /// It has a block barrier. If not, no adapted version uses `barrier` or `barrier_threads`.
   bool uses_barrier = false;
   /// It has a loop, or calls code that cannot be seen. If not, a thread runs at most

@@ -54,6 +54,7 @@ void assume_worst(std::string_view name, Traits& traits) {
   traits.has_loop = true;
   traits.polls |= !is_known;
   traits.may_wait |= !is_known;
+  traits.may_print |= !is_known || name == "vprintf";
 }
 
 std::string refusal_of_directive(std::string_view directive) {
@@ -196,6 +197,7 @@ void Traits::include(const Traits& callee) {
   polls |= callee.polls;
   has_loop |= callee.has_loop;
   may_wait |= callee.may_wait;
+  may_print |= callee.may_print;
   rounding.include(callee.rounding);
   has_divergent_barrier |= callee.has_divergent_barrier;
   has_divergent_collective |= callee.has_divergent_collective;

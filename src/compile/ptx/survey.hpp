@@ -38,6 +38,7 @@ struct Traits {
   bool polls = false;  ///< As waiting.hpp defines it.
   bool has_loop = false;
   bool may_wait = false;
+  bool may_print = false;
   Rounding rounding;
 
   bool has_divergent_barrier = false;
