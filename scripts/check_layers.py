@@ -32,8 +32,8 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "src/compile/": [DEVICE, API, BASE, "<cuda", "<CL/", "<amd_comgr"],
     BASE: [DEVICE, API],
     EXECUTOR: [DEVICE],  # It compiles for the GPU too.
-    # Of the compilers, the runtime sees only what they make, and how they write a file whole.
-    RUNTIME: [DEVICE, API, BASE, EXECUTOR, GRAPH, "src/compile/image.hpp", "src/compile/files.hpp"],
+    # Of the compilers, the runtime sees only what they make.
+    RUNTIME: [DEVICE, API, BASE, EXECUTOR, GRAPH, "src/compile/image.hpp"],
     GRAPH: [DEVICE, API, BASE, EXECUTOR, RUNTIME],
     "src/api/": [DEVICE, API, BASE, EXECUTOR, RUNTIME, GRAPH, "src/compile/image.hpp"],
     "src/backends/": [API, RUNTIME],

@@ -5,10 +5,10 @@ find_package(nlohmann_json REQUIRED)
 ringlane_layer(ringlane_core
   api/buffer.cpp api/device.cpp api/device_list.cpp api/gpu_probe.cpp api/graph.cpp
   api/program.cpp api/queue.cpp api/signal.cpp api/task.cpp
-  base/library.cpp base/shared_word.cpp base/wait.cpp
+  base/clock.cpp base/library.cpp base/shared_word.cpp base/wait.cpp
   graph/executable.cpp graph/graph_run.cpp graph/graph_shape.cpp graph/graph_state.cpp
-  graph/lanes.cpp graph/levels.cpp graph/partition.cpp graph/recorder.cpp
-  runtime/adoptions.cpp runtime/binding.cpp runtime/block_pool.cpp runtime/clock.cpp
+  graph/levels.cpp graph/partition.cpp graph/recorder.cpp graph/worker_lists.cpp
+  runtime/adoptions.cpp runtime/binding.cpp runtime/block_pool.cpp
   runtime/closing.cpp runtime/dependencies.cpp runtime/device_state.cpp runtime/diagnosis.cpp
   runtime/exposed_buffers.cpp runtime/failure.cpp runtime/foreign_streams.cpp
   runtime/host_pool.cpp runtime/launch_check.cpp

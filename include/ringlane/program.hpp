@@ -127,7 +127,8 @@ class Program {
   [[nodiscard]] Kernel kernel(std::string_view name) const;
   [[nodiscard]] std::vector<Kernel> kernels() const;
 
-  /// A `__device__` or `__constant__` variable. Both paths see the same one.
+  /// A `__device__` or `__constant__` variable. Both paths see the same one. Its blocking copies
+  /// and fills come after the tasks of all this program's kernels.
   [[nodiscard]] Buffer variable(std::string_view name) const;
 
   /// The compiler's warnings.

@@ -12,7 +12,7 @@ inline constexpr Timeout kForever = Timeout::max();
 /// Moments in a task's life, in nanoseconds of CLOCK_MONOTONIC. They never decrease in this order.
 struct TaskTimes {
   std::int64_t submitted_ns = 0;
-  std::int64_t ready_ns = 0;  ///< The device found nothing left to wait for.
+  std::int64_t ready_ns = 0;  ///< No back end tells this from started_ns, so they are equal.
   std::int64_t started_ns = 0;
   std::int64_t ended_ns = 0;
 };

@@ -12,7 +12,7 @@ endif()
 add_library(ringlane-hsa SHARED
   address_space.cpp agent.cpp executable.cpp isa.cpp launcher.cpp memory.cpp pool.cpp
   processor.cpp queue.cpp reservations.cpp runtime.cpp signal.cpp status.cpp system.cpp
-  unsupported.cpp waiting.cpp watcher.cpp)
+  unsupported.cpp waiting.cpp watcher.cpp ${PROJECT_SOURCE_DIR}/src/base/wait.cpp)
 add_library(ringlane::hsa ALIAS ringlane-hsa)
 target_include_directories(ringlane-hsa PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(ringlane-hsa SYSTEM PUBLIC $<BUILD_INTERFACE:${RINGLANE_HSA_INCLUDE}>)

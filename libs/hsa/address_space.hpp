@@ -8,16 +8,13 @@
 #include <ringlane/buffer.hpp>
 #include <vector>
 
+#include "base/integers.hpp"
 #include "hsa/agent.hpp"
 
 namespace ringlane::hsa {
 
 /// The alignment of every allocation, and the multiple of its size.
 inline constexpr std::size_t kGranuleBytes = 256;
-
-constexpr std::size_t round_up(std::size_t size, std::size_t multiple) {
-  return (size + multiple - 1) / multiple * multiple;
-}
 
 /// HSA's bare addresses, and the Buffers behind them. Thread-safe.
 class AddressSpace {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/thread.hpp"
-#include "base/wait.hpp"
 #include "hsa/status.hpp"
 
 namespace ringlane::hsa {
@@ -75,16 +74,6 @@ void Sleeper::wake() {
     notified_ = true;
   }
   woken_.notify_one();  // The bucket's lock keeps this sleeper alive.
-}
-
-void pause_or_yield(Clock::duration elapsed) {
-  // What takes longer than a resident kernel may be waiting for this core.
-  constexpr std::chrono::microseconds kYieldAfter{10};
-  if (elapsed > kYieldAfter) {
-    std::this_thread::yield();
-  } else {
-    detail::relax();
-  }
 }
 
 CallbackThread::~CallbackThread() {

@@ -12,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/wait.hpp"
+
 namespace ringlane::hsa {
 
 using Clock = std::chrono::steady_clock;
@@ -69,23 +71,15 @@ class Sleeper {
   bool notified_ = false;
 };
 
-/// One step of a spin that has lasted for `elapsed`.
-void pause_or_yield(Clock::duration elapsed);
-
 /// Returns whether `ready` held within `duration`. It is asked at least once.
 template <class Ready>
 bool spin_until(Ready&& ready, Clock::duration duration) {
-  if (ready()) {
-    return true;
-  }
-  const Deadline start = Clock::now();
-  for (Clock::duration elapsed{}; elapsed < duration; elapsed = Clock::now() - start) {
-    pause_or_yield(elapsed);
-    if (ready()) {
-      return true;
+  for (detail::Backoff backoff(detail::Awaited::input, duration); !ready();) {
+    if (!backoff.pause()) {
+      return false;
     }
   }
-  return false;
+  return true;
 }
 
 /// A thread that runs the program's callbacks, and so may be stopped from within.

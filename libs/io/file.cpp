@@ -76,12 +76,4 @@ bool would_replace(const std::string& path, const std::string& other) {
   return !target.empty() && !fs::is_other(target, ignored) && target == resolve(other);
 }
 
-void write_file(const std::string& path, std::initializer_list<std::span<const std::byte>> parts) {
-  OutputFile file(path);
-  for (const std::span<const std::byte> part : parts) {
-    file.write(part);
-  }
-  file.commit();
-}
-
 }  // namespace ringlane::io

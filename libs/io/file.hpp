@@ -46,8 +46,4 @@ bool has_extension(const std::string& path, const char* extension);
 /// Whether an OutputFile at `path` would take the place of the file at `other`, now or to come.
 bool would_replace(const std::string& path, const std::string& other);
 
-/// Writes `parts`, one after another, beside `path` and renames the result, so that the file
-/// appears whole or not at all. A device or a pipe is written in place. Throws Error.
-void write_file(const std::string& path, std::initializer_list<std::span<const std::byte>> parts);
-
 }  // namespace ringlane::io

@@ -13,6 +13,7 @@
 #include <ringlane/error.hpp>
 #include <utility>
 
+#include "base/output_file.hpp"
 #include "io/containers.hpp"
 #include "io/file.hpp"
 

@@ -9,6 +9,7 @@
 #include <ringlane/error.hpp>
 #include <utility>
 
+#include "base/output_file.hpp"
 #include "io/file.hpp"
 #include "io/npy_header.hpp"
 

@@ -1,6 +1,7 @@
 #include <ringlane/linalg/files.hpp>
 #include <utility>
 
+#include "base/output_file.hpp"
 #include "io/file.hpp"
 #include "io/matrices.hpp"
 #include "linalg/layout.hpp"
@@ -93,7 +94,7 @@ void write_matrix(const std::string& path, const HostMatrix& matrix) {
     io::write_matrix_market(path, {dtype, matrix.shape, matrix.bytes});
   } else {
     const std::string header = io::format_npy_header(dtype, matrix.shape);
-    io::write_file(path, {std::as_bytes(std::span{header}), matrix.bytes});
+    write_file(path, {std::as_bytes(std::span{header}), matrix.bytes});
   }
 }
 

@@ -30,8 +30,8 @@ void PipelineState::run_delivery() {
   }
   closed_.store(true);
   // A source may touch what its caller owns, so the pipeline has not ended until they all have.
-  while (running_sources_.load() != 0) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  for (Backoff backoff(Awaited::thread); running_sources_.load() != 0;) {
+    backoff.pause();
   }
   // After a failure, stages may still be using the caller's memory, too.
   std::unique_lock submitting(submit_lock_);

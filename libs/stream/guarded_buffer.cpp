@@ -51,7 +51,7 @@ GuardedBuffer::GuardedBuffer(const Device& device, std::span<const std::byte> co
 }
 
 GuardedBuffer::GuardedBuffer(const Device& device, const Shape& shape)
-    : stride_bytes_(detail::round_up(shape.array_bytes + shape.margin_bytes, shape.alignment)) {
+    : stride_bytes_(round_up(shape.array_bytes + shape.margin_bytes, shape.alignment)) {
   const std::size_t size_bytes = kFrontMarginBytes + shape.arrays * stride_bytes_;
   whole_ = device.capabilities().host_memory ? allocate_between_guard_pages(device, size_bytes)
                                              : device.allocate(size_bytes, shape.memory);

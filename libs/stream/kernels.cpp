@@ -64,7 +64,7 @@ void prepare_resident(const Device& device, const Kernel& kernel, Launch launch,
 
 Launch sweep_launch(const Device& device, const Kernel& kernel, std::size_t bytes) {
   const auto pieces = [&](std::size_t piece_bytes, std::size_t most) {
-    return std::clamp<std::size_t>((bytes + piece_bytes - 1) / piece_bytes, 1, most);
+    return std::clamp<std::size_t>(divide_up(bytes, piece_bytes), 1, most);
   };
   if (device.capabilities().host_memory) {
     constexpr std::size_t kWorthAWorkerBytes = std::size_t{128} << 10U;

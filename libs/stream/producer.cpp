@@ -72,7 +72,7 @@ void PipelineState::start(const PageInput& input) {
 namespace {
 
 void check_fits(const PageShape& shape, std::size_t bytes, const PageInfo& info) {
-  const std::size_t mask_words = detail::round_up(shape.packets_per_page, 64) / 64;
+  const std::size_t mask_words = round_up(shape.packets_per_page, 64) / 64;
   if (bytes > shape.page_bytes || info.header.size() > shape.header_bytes ||
       info.missing.size() > mask_words) {
     detail::refuse(

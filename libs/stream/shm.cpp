@@ -30,13 +30,11 @@ class ShmSource final : public ExternalSource {
   ShmSource(const std::string& name, Timeout timeout)
       : name_("shm:" + name), path_(RINGLANE_SHM_PREFIX + name) {
     check_shm_name(name);
-    const std::int64_t start_ns = now_ns();
-    while (!find_ring()) {
-      if (now_ns() - start_ns >= timeout.count()) {
+    for (Backoff backoff(Awaited::thread, timeout); !find_ring();) {
+      if (!backoff.pause_until_tick()) {
         refuse("{}: no producer has made this ring; start one that calls ringlane_shm_create",
                name_);
       }
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
     mapping_.emplace(file_, checked_size(), name_);
   }

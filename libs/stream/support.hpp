@@ -14,6 +14,7 @@
 #include <string>
 #include <system_error>
 
+#include "base/integers.hpp"
 #include "base/wait.hpp"
 
 namespace ringlane::stream::detail {
@@ -29,10 +30,6 @@ inline constexpr std::size_t kPageAlignment = 128;
 
 /// A recording's index has this after the recording's name, unless it is given another.
 inline constexpr const char* kIndexSuffix = ".index.jsonl";
-
-constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... arguments) {

@@ -187,6 +187,7 @@ Buffer Program::variable(std::string_view name) const {
   buffer->address = memory.data();
   buffer->host_address = device.info.capabilities.host_memory ? memory.data() : nullptr;
   buffer->keeper = program.shared_from_this();
+  buffer->whole = &program;
   return Access::buffer(detail::hand_out(state_, std::move(buffer)), memory.size());
 }
 

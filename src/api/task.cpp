@@ -46,6 +46,9 @@ void Task::wait(Timeout timeout) const {
   if (!timeline_) {
     return;
   }
+  if (timeline_->kind == Timeline::Kind::operation) {
+    detail::refuse_if_behind_caller(point);
+  }
   DeviceState& device = *timeline_->device;
   if (detail::Backoff backoff(device.awaited(), timeout);
       !detail::await(point, backoff, detail::Until::over_or_failed)) {
@@ -90,7 +93,7 @@ void Task::on_completion(std::function<void(std::exception_ptr)> callback) const
     try {
       const detail::FailurePtr failure = point.failure();
       callback(failure ? failure->error : nullptr);
-    } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is there to hear of it.
+    } catch (...) {  // NOLINT(bugprone-empty-catch): there is nobody to report it to.
     }
   };
   if (!timeline_) {

@@ -204,6 +204,14 @@ void OutputFile::commit_without_sync() {
   reveal(true);
 }
 
+void write_file(const std::string& path, std::initializer_list<std::span<const std::byte>> parts) {
+  OutputFile file(path);
+  for (const std::span<const std::byte> part : parts) {
+    file.write(part);
+  }
+  file.commit();
+}
+
 void check_writable(const std::string& path) {
   const auto existing = existing_output(path);
   if (!existing || S_ISREG(existing->st_mode)) {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -74,6 +75,9 @@ class OutputFile {
   bool nonblocking_ = false;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
+
+/// Writes `parts`, one after another, to an OutputFile, and commits it.
+void write_file(const std::string& path, std::initializer_list<std::span<const std::byte>> parts);
 
 /// Throws Error now if an OutputFile could not create `path` later. Leaves nothing behind.
 void check_writable(const std::string& path);

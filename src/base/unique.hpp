@@ -1,7 +1,5 @@
-// Making things unique.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -11,13 +9,6 @@ namespace ringlane::detail {
 inline std::uint64_t unique_id() {
   static std::atomic<std::uint64_t> count{0};
   return ++count;
-}
-
-/// Sorts the items, and drops those that repeat.
-template <class Vector>
-void sort_unique(Vector& items) {
-  std::ranges::sort(items);
-  items.erase(std::unique(items.begin(), items.end()), items.end());
 }
 
 }  // namespace ringlane::detail

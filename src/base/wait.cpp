@@ -31,9 +31,9 @@ WaitBucket& bucket_of(const void* word) {
 
 /// A stream's producer, its worker and the thread that delivers its results need three between
 /// them.
-bool has_spare_cores() {
-  static const bool has_spare = usable_cores() >= 4;
-  return has_spare;
+bool has_cores_for_polling() {
+  static const bool has_enough = usable_cores() >= 4;
+  return has_enough;
 }
 
 void sleep_on(const std::uint64_t* word, std::uint64_t value, std::int64_t timeout_ns) {
@@ -107,7 +107,7 @@ std::int64_t Backoff::sleep_ns(Awaited awaited, std::int64_t waited_ns) {
   // waking late would add only about one per cent.
   constexpr std::int64_t kThreadSpinNs = 50'000;
   if (awaited == Awaited::input) {
-    return has_spare_cores() || waited_ns < 2 * kThreadSpinNs ? 0 : kThreadSpinNs;
+    return has_cores_for_polling() || waited_ns < 2 * kThreadSpinNs ? 0 : kThreadSpinNs;
   }
   const bool for_thread = awaited == Awaited::thread;
   const std::int64_t spin_ns = for_thread ? kThreadSpinNs : 10'000'000;
@@ -129,7 +129,7 @@ bool Backoff::tick(const std::uint64_t* word, std::uint64_t value) {
     --polls_;  // So the next pause is a tick too.
   } else if (awaited_ == Awaited::input) {
     constexpr unsigned kPollsPerYield = 4096;  // About 100 us.
-    if (!has_spare_cores() || polls_ % kPollsPerYield == 0) {
+    if (!has_cores_for_polling() || polls_ % kPollsPerYield == 0) {
       sched_yield();
     }
   } else if (awaited_ == Awaited::thread || waited_ns_ > yield_after_ns()) {

@@ -18,6 +18,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/integers.hpp"
+#include "base/output_file.hpp"
 #include "compile/files.hpp"
 
 namespace ringlane::detail {
@@ -30,7 +32,7 @@ constexpr std::uint64_t kBlockBytes = 4096;  // What the disk allots, and so wha
 constexpr std::uint64_t kKeptPercent = 80;   // Of the limit, so that evictions come seldom.
 constexpr std::chrono::hours kAbandonedAfter{1};  // No live writer keeps a temporary so long.
 
-std::uint64_t blocks_in(std::uint64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }
+std::uint64_t blocks_in(std::uint64_t bytes) { return divide_up(bytes, kBlockBytes); }
 
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
@@ -239,7 +241,9 @@ void Cache::store(const std::string& key, const Image& image) const {
     return;
   }
   try {
-    write_file(path_of(key), bytes, S_IRUSR | S_IWUSR);
+    OutputFile file(path_of(key), S_IRUSR | S_IWUSR);
+    file.write(std::as_bytes(std::span{bytes}));
+    file.commit_without_sync();
   } catch (const Error&) {
     return;  // A full or read-only disk only costs time.
   }

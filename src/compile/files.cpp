@@ -83,10 +83,4 @@ std::string read_file(const std::string& path, std::size_t limit_bytes) {
   return bytes;
 }
 
-void write_file(const std::string& path, std::string_view bytes, std::optional<mode_t> mode) {
-  OutputFile file(path, mode);
-  file.write(std::as_bytes(std::span{bytes}));
-  file.commit_without_sync();
-}
-
 }  // namespace ringlane::detail

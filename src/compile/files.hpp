@@ -16,9 +16,4 @@ namespace ringlane::detail {
 /// unreadable, a folder, or longer than `limit_bytes`.
 std::string read_file(const std::string& path, std::size_t limit_bytes);
 
-/// Replaces the file whole, or leaves it as it was and throws Error. Readers never see a part. The
-/// umask applies to `mode`. A symbolic link is followed; a pipe or a device is written in place.
-void write_file(const std::string& path, std::string_view bytes,
-                std::optional<mode_t> mode = std::nullopt);
-
 }  // namespace ringlane::detail

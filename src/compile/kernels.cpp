@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "base/integers.hpp"
 #include "compile/element.hpp"
 #include "compile/signature.hpp"
 #include "compile/source.hpp"
@@ -64,7 +65,7 @@ std::uint32_t max_block_for(std::uint32_t registers) {
   constexpr std::uint32_t kPartitions = 4;  // Each holds whole warps.
   constexpr std::uint32_t kPartitionRegisters = 16384;
   constexpr std::uint32_t kGranule = 8;  // Registers come to a thread in these steps.
-  const std::uint32_t granted = (std::max(registers, 1U) + kGranule - 1) / kGranule * kGranule;
+  const std::uint32_t granted = round_up(std::max(registers, 1U), kGranule);
   return kPartitionRegisters / (granted * kWarpThreads) * kPartitions * kWarpThreads;
 }
 

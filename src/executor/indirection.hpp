@@ -1,6 +1,6 @@
 #pragma once
 
-#include "executor/tuning.hpp"
+#include <ringlane/device/abi.hpp>
 
 namespace ringlane::executor {
 
@@ -9,16 +9,16 @@ namespace ringlane::executor {
 struct Indirection {
   struct Argument {
     const void* address;
-    u32 offset_bytes;  ///< Within the kernel's arguments.
-    u32 size_bytes;    ///< 4 or 8.
+    abi::u32 offset_bytes;  ///< Within the kernel's arguments.
+    abi::u32 size_bytes;    ///< 4 or 8.
   };
-  static constexpr u32 kMaxArguments = 4;
+  static constexpr abi::u32 kMaxArguments = 4;
 
   /// If not null, the kernel is skipped unless this word and `value` compare as `until` says.
-  const u64* predicate;
-  u64 value;
+  const abi::u64* predicate;
+  abi::u64 value;
   abi::Until until;
-  u32 count;
+  abi::u32 count;
   Argument arguments[kMaxArguments];  // NOLINT(modernize-avoid-c-arrays): device code reads it.
 };
 static_assert(sizeof(Indirection) <= abi::kPayloadBytes);

@@ -33,10 +33,10 @@ inline constexpr u32 kWorkerSharedBytes = 40 << 10;
 inline constexpr u32 kMaxBatch = 256;
 /// From so many packets in a batch, the host counts as streaming them.
 inline constexpr u32 kStreamingBatch = 8;
-/// A schedule's lanes are one cluster. Each has a warp to tell its progress, and one to watch
-/// theirs.
-inline constexpr u32 kMaxLanes = 16;
-inline constexpr u32 kLaneSpareWarps = 2;
+/// A schedule's lists run in one cluster. Each worker has a warp that stores its progress, and one
+/// that loads the others'.
+inline constexpr u32 kMaxLists = 16;
+inline constexpr u32 kListSpareWarps = 2;
 
 // A resident run.
 

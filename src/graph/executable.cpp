@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/unique.hpp"
+#include "base/vectors.hpp"
 #include "graph/graph_state.hpp"
 #include "runtime/device_state.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "base/unique.hpp"
+#include "base/vectors.hpp"
 #include "runtime/access.hpp"
 #include "runtime/device_state.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/unique.hpp"
+#include "base/vectors.hpp"
 
 namespace ringlane::detail {
 

@@ -78,7 +78,8 @@ AppStream::Turn::Turn(AppStream& stream) : stream_(stream) {
   cuda::Stream& engine = *stream.engine();
   Process::get().deferred_wait.complete_unless_for(stream);
   if (engine.pending() >= kMaxPending) {
-    engine.await_room();
+    const std::scoped_lock lock(engine.mutex);
+    engine.flush();
   }
   if (stream.is_legacy()) {
     owner.default_order.lock();

@@ -50,7 +50,7 @@ class AppStream {
     add(*engine());
   }
 
-  /// Whether a wait for this stream is one for that too.
+  /// Whether synchronising this stream also waits for `stream`.
   [[nodiscard]] bool includes(const cuda::Stream& stream) const {
     return &stream == engine() || (is_legacy() && stream.is_blocking());
   }

@@ -327,7 +327,7 @@ CUresult bind_reference(const Invocation& invocation) {
   return invocation.pass();
 }
 
-/// After this one, another process, device or API can.
+/// After this call, another process, device or API can see GPU memory without a wait of ours.
 CUresult expose_to_others(const Invocation& invocation) {
   Process::get().note_sharing();
   return expose_to_host(invocation);

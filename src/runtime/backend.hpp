@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "compile/image.hpp"
 #include "runtime/block_pool.hpp"
 #include "runtime/stream.hpp"
@@ -51,23 +52,8 @@ class Module {
   [[nodiscard]] virtual bool is_unloaded() const { return false; }
 };
 
-/// The device's clock was `device_ns` at some moment between two readings of CLOCK_MONOTONIC.
-struct ClockSample {
-  std::uint64_t device_ns = 0;
-  std::int64_t before_ns = 0;
-  std::int64_t after_ns = 0;
-  std::uint64_t step_ns = 1;  ///< The device clock's resolution.
-
-  [[nodiscard]] std::int64_t width_ns() const { return after_ns - before_ns; }
-  /// For a device whose clock is the host's.
-  static ClockSample of_host() {
-    const std::int64_t now = now_ns();
-    return {static_cast<std::uint64_t>(now), now, now};
-  }
-};
-
 /// One open device. Every call is thread-safe and throws Error. None waits for running kernels but
-/// those that load code, and allocate() when memory has run out.
+/// those that load code, allocate() when memory has run out, and rarely map() and make_stream().
 class Backend : public Allocator {
  public:
   virtual ~Backend() = default;

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "base/integers.hpp"
+
 namespace ringlane::detail {
 
 BlockPool::~BlockPool() {
@@ -40,7 +42,7 @@ void* BlockPool::take(unsigned size_class) {
   }
   const std::size_t size_bytes = std::size_t{1} << size_class;
   const std::size_t alignment = std::min(size_bytes, kAlignment);
-  std::size_t offset = (used_bytes_ + alignment - 1) / alignment * alignment;
+  std::size_t offset = round_up(used_bytes_, alignment);
   if (offset + size_bytes > kChunkBytes) {
     chunks_.push_back(static_cast<std::byte*>(allocator_.allocate(kChunkBytes, memory_)));
     offset = 0;

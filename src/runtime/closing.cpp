@@ -46,7 +46,7 @@ Remainder remainder_of(DeviceState& device) {
 }
 
 /// Cancels the operations that wait for signals, and so their dependants.
-void cancel_gated(DeviceState& device, const std::vector<OperationPtr>& operations) {
+void cancel_signal_waiters(DeviceState& device, const std::vector<OperationPtr>& operations) {
   const std::exception_ptr error =
       make_error(ErrorCode::cancelled,
                  fmt::format("{} was closed while a task waited for a signal", device.info.id));
@@ -89,7 +89,7 @@ bool drain(DeviceState& device) {
       return false;
     }
     if (!left.may_be_stuck && now - changed_ns > kSignalPatienceNs) {
-      cancel_gated(device, left.operations);
+      cancel_signal_waiters(device, left.operations);
       if (is_runtime_thread()) {
         return false;  // It called exit() from a task, which cannot end.
       }

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/vectors.hpp"
+
 namespace ringlane::detail {
 
 /// For each byte of a buffer, its last writer and the readers since. A User is a task or a node.
@@ -33,7 +35,7 @@ class Dataflow {
           }
         }
       } else {
-        add_reader(users.readers, user, is_over);
+        push_and_prune(users.readers, user, is_over);
       }
     }
     if (writes) {
@@ -53,16 +55,6 @@ class Dataflow {
     const auto next = segments_.upper_bound(offset);
     const auto holder = std::prev(next);
     return holder->first == offset ? holder : segments_.emplace_hint(next, offset, holder->second);
-  }
-
-  /// Prunes only when the vector is about to grow, which keeps the cost for each reader constant.
-  template <class IsOver>
-  static void add_reader(std::vector<User>& readers, const User& user, IsOver is_over) {
-    if (readers.size() == readers.capacity()) {
-      std::erase_if(readers, is_over);
-      readers.reserve(2 * readers.size());
-    }
-    readers.push_back(user);
   }
 
   std::map<std::size_t, Users> segments_{{0, Users{}}};  // By where they start.

@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "base/clock.hpp"
 #include "base/fork.hpp"
 #include "runtime/adoptions.hpp"
-#include "runtime/clock.hpp"
 #include "runtime/exposed_buffers.hpp"
 #include "runtime/host_pool.hpp"
 #include "runtime/messages.hpp"
@@ -65,7 +65,7 @@ struct DeviceState : std::enable_shared_from_this<DeviceState> {
   }
   /// Asks the back end.
   void look_for_fault();
-  /// Fails every task that has not ended, on the progress thread.
+  /// Fails every task that has not ended.
   void lose(const std::exception_ptr& error);
 
   const ForkGuard fork_guard;

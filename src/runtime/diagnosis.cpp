@@ -31,9 +31,9 @@ std::string describe(Operation& operation) {
   return line;
 }
 
-}  // namespace
-
-std::optional<SignalWait> awaited_condition(const Timepoint& task) {
+/// Calls `visit` with the task's operation and those that it follows, until it returns true.
+template <class Visit>
+bool any_operation_ahead(const Timepoint& task, Visit visit) {
   std::vector pending{task};
   std::unordered_set<std::shared_ptr<Timeline>> seen;
   while (!pending.empty()) {
@@ -44,12 +44,32 @@ std::optional<SignalWait> awaited_condition(const Timepoint& task) {
       continue;
     }
     QueueState::Blockers blockers = operation->queue->blockers_of(*operation);
-    if (blockers.condition) {
-      return blockers.condition;
+    if (visit(*operation, blockers)) {
+      return true;
     }
     std::ranges::move(blockers.tasks, std::back_inserter(pending));
   }
-  return std::nullopt;
+  return false;
+}
+
+}  // namespace
+
+std::optional<SignalWait> awaited_condition(const Timepoint& task) {
+  std::optional<SignalWait> condition;
+  any_operation_ahead(task, [&](const Operation&, const QueueState::Blockers& blockers) {
+    return (condition = blockers.condition).has_value();
+  });
+  return condition;
+}
+
+void refuse_if_behind_caller(const Timepoint& task) {
+  const auto is_caller = [](const Operation& each, const auto&) { return &each == host_task; };
+  if (host_task != nullptr && any_operation_ahead(task, is_caller)) {
+    throw Error(ErrorCode::timeout,
+                fmt::format("{} would wait for ever for {}, which cannot end before it does; wait "
+                            "outside the host function, or give that work to another queue",
+                            host_task->title(0), title_of(task)));
+  }
 }
 
 std::string dump(DeviceState& device, std::size_t max_tasks) {

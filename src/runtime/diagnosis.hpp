@@ -8,6 +8,12 @@ namespace ringlane::detail {
 /// An unmet condition that the task waits for, itself or by way of other operations.
 std::optional<SignalWait> awaited_condition(const Timepoint& task);
 
+/// The task whose host function this thread is running.
+inline constinit thread_local const Operation* host_task = nullptr;
+
+/// Throws Error if the task is host_task, or comes after it.
+void refuse_if_behind_caller(const Timepoint& task);
+
 /// Each of the first `max_tasks` tasks that have not ended, and what it awaits.
 std::string dump(DeviceState& device, std::size_t max_tasks);
 

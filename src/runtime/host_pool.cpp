@@ -20,7 +20,7 @@ void set_thread_role(ThreadRole role) { current_role = role; }
 ThreadRole thread_role() { return current_role; }
 
 bool HostPool::post(std::function<void()> job, Priority priority) {
-  static const std::size_t cores = std::max(2U, std::thread::hardware_concurrency());
+  static const std::size_t cores = std::max(2U, usable_cores());
   const std::scoped_lock lock(shared_->mutex);
   const std::size_t busy = shared_->running + shared_->waiting;
   if (busy >= shared_->threads && shared_->threads < cores) {

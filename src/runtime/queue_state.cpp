@@ -163,8 +163,8 @@ void QueueState::await_room(Lock& lock) {
     const auto streams = submitter_.streams();
     lock.unlock();
     device->throw_if_lost();
-    const bool is_gated = !options.ordered && awaited_condition(oldest);
-    if (!is_gated) {
+    const bool awaits_signal = !options.ordered && awaited_condition(oldest);
+    if (!awaits_signal) {
       for (const auto& stream : streams) {
         std::ignore = stream->at(stream->stream().completed() + 1).poll();
       }
@@ -172,7 +172,7 @@ void QueueState::await_room(Lock& lock) {
       backoff.pause_until_tick();
     }
     lock.lock();
-    known_room_ = is_gated ? options.capacity_tasks : known_room_;
+    known_room_ = awaits_signal ? options.capacity_tasks : known_room_;
   }
   known_room_ -= known_room_ == 0 ? 0 : 1;
 }
@@ -331,11 +331,13 @@ void QueueState::start_on_host(const OperationPtr& operation, Wakeups& wakeups) 
     device->post(options.priority, [operation, &function = *host->function] {
       std::exception_ptr error;
       operation->started_ns = now_ns();
+      host_task = operation.get();
       try {
         function();
       } catch (...) {
         error = std::current_exception();
       }
+      host_task = nullptr;
       Wakeups more;
       operation->queue->finish(operation, error, more);
     });

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "base/vectors.hpp"
 #include "runtime/device_state.hpp"
 
 namespace ringlane::detail {
 
 void Resource::add_first_use(StreamTimeline& stream) const {
+  if (whole != nullptr) {
+    return whole->add_use(stream);
+  }
   std::shared_ptr<Timeline> replaced;  // Destroyed after the lock is released.
   {
     const std::scoped_lock lock(lock_);
@@ -24,17 +28,15 @@ void Resource::add_first_use(StreamTimeline& stream) const {
 }
 
 void Resource::add_use(Timepoint task) const {
+  if (whole != nullptr) {
+    return whole->add_use(std::move(task));
+  }
   const std::scoped_lock lock(lock_);
   if (!other_uses_.empty() && other_uses_.back().timeline == task.timeline) {
     other_uses_.back().value = std::max(other_uses_.back().value, task.value);
     return;
   }
-  // Pruning only when the vector is about to grow keeps the cost for each use constant.
-  if (other_uses_.size() == other_uses_.capacity()) {
-    std::erase_if(other_uses_, std::mem_fn(&Timepoint::is_over));
-    other_uses_.reserve(2 * other_uses_.size());
-  }
-  other_uses_.push_back(std::move(task));
+  push_and_prune(other_uses_, std::move(task), std::mem_fn(&Timepoint::is_over));
 }
 
 std::vector<Timepoint> Resource::uses() const {

@@ -49,6 +49,9 @@ class Resource {
     return exposed_ns_.load(std::memory_order_relaxed) != kNever;
   }
 
+  /// What it is a part of, and what remembers its uses: a variable's program. Set before any use.
+  const Resource* whole = nullptr;
+
  private:
   friend class Reclaimer;
   friend void reclaim(Resource* resource);
@@ -83,7 +86,7 @@ class Reclaimer {
  public:
   /// Returns whether the resource had to be kept.
   bool add(std::unique_ptr<Resource> resource);
-  /// Returns once what can go is gone, whichever thread deletes it: whether anything is left.
+  /// Deletes those whose tasks have ended, after any other sweep. Returns whether any remain.
   bool sweep();
   /// A kernel may run for ever, so from now on nothing is deleted.
   void keep_everything() { keeps_everything_.store(true); }

@@ -99,7 +99,7 @@ class StreamObserver {
 /// What needs the host first is held by the runtime instead.
 ///
 /// The functions that add a command need `mutex`, copy their arguments, and return before the
-/// command has run, without waiting for room. Each makes tail() the value at which it has ended.
+/// command has run. They may wait for room. Each makes tail() the value at which it has ended.
 /// Addresses are as kernels see them. Any thread may call the others.
 class Stream {
  public:

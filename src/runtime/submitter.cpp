@@ -75,8 +75,8 @@ u64 Submitter::backlog() const {
 Timepoint Submitter::issue(Operation& operation, bool updates) {
   const bool is_brief = operation.submission.work.is_brief(*home_->device->backend);
   const bool ordered = home_->queue->ordered;
-  // CUDA would put it behind what the default stream has been given since, which may be awaiting
-  // it.
+  // A task that was held must not enter a blocking stream: CUDA would order it after newer work of
+  // the default stream, which may be waiting for it.
   const bool avoids_blocking = home_->options.blocking && operation.is_late;
   if (is_brief && !avoids_blocking) {
     if (const auto end = try_join_dependency(operation, updates)) {

@@ -11,7 +11,7 @@
 #include <tuple>
 #include <utility>
 
-#include "compile/files.hpp"
+#include "base/output_file.hpp"
 
 namespace ringlane::detail {
 namespace {
@@ -212,10 +212,10 @@ TraceSummary Trace::write(const std::string& path, const std::string& device_nam
                    {"device", device_name},           {"origin_ns", layout.origin_ns},
                    {"events", summary.events},        {"dropped", summary.dropped},
                    {"dropped_arrows", dropped_arrows}};
-  write_file(
-      path,
+  const std::string text =
       fmt::format("{{\"traceEvents\":[\n{}\n],\n\"displayTimeUnit\":\"ns\",\"otherData\":{}}}\n",
-                  list_events(layout, device_name), text_of(other)));
+                  list_events(layout, device_name), text_of(other));
+  write_file(path, {std::as_bytes(std::span{text})});
   return summary;
 }
 

@@ -50,12 +50,17 @@ void await_use(const Timepoint& use) {
   }
 }
 
+/// Any kernel of a program may use its variables.
+const Resource& used_as(const BufferState& buffer) {
+  return buffer.whole != nullptr ? *buffer.whole : buffer;
+}
+
 /// Copies between the host and the device's own memory, after the buffer's tasks.
 void copy_after_uses(const BufferState& buffer, const HostCopy& copy) {
   buffer.device().check_process();
   // As the next command of the stream that used the buffer last, the copy saves a round trip.
-  const std::vector<Timepoint> uses = buffer.uses();
-  const Timepoint last = uses.empty() ? buffer.idle_stream_tail() : uses.front();
+  const std::vector<Timepoint> uses = used_as(buffer).uses();
+  const Timepoint last = uses.empty() ? used_as(buffer).idle_stream_tail() : uses.front();
   if (uses.size() <= 1 && last.timeline && last.unsettled() == nullptr) {
     const Timepoint& place = last.resolved();
     if (place.timeline->kind == Timeline::Kind::stream &&
@@ -141,7 +146,7 @@ void read_now(void* to, const Region& from) {
 void await_uses(const BufferState& buffer) {
   buffer.device().check_process();
   const ThreadRole role = thread_role();
-  for (const Timepoint& use : buffer.uses()) {
+  for (const Timepoint& use : used_as(buffer).uses()) {
     if (role == ThreadRole::user || (role == ThreadRole::runtime && use.unsettled() == nullptr)) {
       await_use(use);
     }

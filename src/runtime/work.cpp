@@ -217,9 +217,7 @@ Work copy_work(DeviceState& device, const Buffer& destination, const Buffer& sou
   if (&to.buffer->device() == &device && &from.buffer->device() == &device) {
     return CopyWork{std::move(to), std::move(from)};
   }
-  Work work = host_work([=] { copy_now(to, from); });
-  work.as<HostWork>()->resources = {to.buffer, from.buffer};
-  return work;
+  return host_work([=] { copy_now(to, from); }, {to.buffer, from.buffer});
 }
 
 Work fill_work(DeviceState& device, const Buffer& destination, std::span<const std::byte> pattern) {
@@ -231,18 +229,19 @@ Work fill_work(DeviceState& device, const Buffer& destination, std::span<const s
   if (&fill.to.buffer->device() == &device) {
     return fill;
   }
-  Work work = host_work([fill] {
+  const auto fill_there = [fill] {
     fill.to.buffer->device().backend->fill(fill.to.address(), fill.to.size, fill.pattern);
-  });
-  work.as<HostWork>()->resources = {fill.to.buffer};
-  return work;
+  };
+  return host_work(fill_there, {fill.to.buffer});
 }
 
-Work host_work(std::function<void()> function) {
+Work host_work(std::function<void()> function,
+               std::vector<std::shared_ptr<const Resource>> resources) {
   if (!function) {
     refuse_empty("function");
   }
-  return HostWork{std::make_shared<std::function<void()>>(std::move(function))};
+  return HostWork{std::make_shared<std::function<void()>>(std::move(function)),
+                  std::move(resources)};
 }
 
 void require(const DeviceState& device, bool Capabilities::* capability, std::string_view name,

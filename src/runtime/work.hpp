@@ -165,7 +165,8 @@ void set_kernel_work(Work& work, DeviceState& device, const Kernel& kernel, cons
                      Arguments arguments, std::vector<BufferAccess>& accesses);
 Work copy_work(DeviceState& device, const Buffer& destination, const Buffer& source);
 Work fill_work(DeviceState& device, const Buffer& destination, std::span<const std::byte> pattern);
-Work host_work(std::function<void()> function);
+Work host_work(std::function<void()> function,
+               std::vector<std::shared_ptr<const Resource>> resources = {});
 Work native_work(DeviceState& device, std::function<void(NativeStream)> enqueue);
 
 /// Reads what an indirect kernel would read, and so makes it a plain kernel or a barrier. Blocks.

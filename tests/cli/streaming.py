@@ -1,5 +1,6 @@
 """What the tests of `ringlane stream` share."""
 
+import contextlib
 import json
 import os
 import select
@@ -98,6 +99,15 @@ class Running:
         sender = self.test.enterContext(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
         sender.connect((host, int(port)))
         return sender
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def finish(self, status=0):
         output, errors = self.process.communicate(timeout=PATIENCE)

@@ -13,7 +13,7 @@ import subprocess
 import time
 
 import numpy as np
-from streaming import PATIENCE, StreamTest, emulated, stage
+from streaming import PATIENCE, StreamTest, emulated, eventually, stage
 from support import device
 
 
@@ -25,6 +25,7 @@ class UdpTest(StreamTest):
         sent = [struct.pack("<Q", number) + samples for number in (1, 2, 3, 6, 7)] + [b""] * 3
         for datagram in sent:
             sender.send(datagram)
+        self.assertTrue(eventually(lambda: len(self.index("sums.npy")) == len(sent)))
         result = running.interrupt()
         self.assert_has(result, offered=8, completed=8, missing=2, bytes=5 * 1472)
         self.assertGreater(result["sources"][0]["socket_buffer_bytes"], 0)

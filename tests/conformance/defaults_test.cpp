@@ -1,9 +1,11 @@
 // Ordinary programs under default options: none may hang, lose work, read stale data or grow.
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <memory>
@@ -104,6 +106,50 @@ TEST_P(Defaults, AHostTaskMayOverfillItsOwnQueue) {
   EXPECT_EQ(read_word(state), after_steps(200));
 }
 
+TEST_P(Defaults, AHostTaskThatWaitsForWhatFollowsItFails) {
+  const Kernel store = kernel("store");
+  const Buffer word = words();
+  const Queue queue = ordered();
+  const Queue other = ordered();
+  const std::array<std::function<void()>, 3> waits{
+      [&] { queue.submit(store, {}, word, 1).wait(); },
+      [&] { queue.wait(); },
+      [&] { other.barrier(after(queue.barrier())).wait(); },
+  };
+  for (const std::function<void()>& wait : waits) {
+    const auto is_refused = [&] {
+      EXPECT_TRUE(throws(wait, ErrorCode::timeout, {"(waiter)", "would wait for ever"}));
+    };
+    queue.host(is_refused, {.label = "waiter"}).wait(kPatience);
+    other.wait(kPatience);
+  }
+  queue.host([&] { other.submit(after(other.host([] {})), store, {}, word, 2).wait(); })
+      .wait(kPatience);
+  EXPECT_EQ(read_word(word), 2U);
+}
+
+TEST(FullQueue, ASubmitterSaysWhyItWaits) {
+  const Device device = Device::open("cpu");
+  const Queue queue = device.make_queue({.name = "narrow", .capacity_tasks = 64});
+  const Signal gate = device.make_signal();
+  Scratch scratch;
+  const int standard_error = dup(STDERR_FILENO);
+  const int log = creat(scratch.path("log").c_str(), S_IRUSR | S_IWUSR);
+  dup2(log, STDERR_FILENO);
+  std::jthread submitter([&] {
+    for (int task = 0; task < 100; ++task) {
+      queue.barrier(behind(gate));
+    }
+  });
+  eventually([&] { return scratch.read("log").ends_with('\n'); });
+  gate.set(1);
+  submitter.join();
+  dup2(standard_error, STDERR_FILENO);
+  close(standard_error);
+  close(log);
+  EXPECT_TRUE(mentions(scratch.read("log"), {"queue 'narrow'", "it awaits", "capacity_tasks"}));
+}
+
 // It is far more than the queue's capacity, and only the submitter can start it.
 TEST_P(Defaults, AChainMayHaveASignalForEachTask) {
   const Queue queue = device().make_queue({.ordered = false, .capacity_tasks = 64});
@@ -165,6 +211,31 @@ TEST_P(Defaults, TransfersFollowTheBuffersTasks) {
     word.copy_from(other);
     EXPECT_EQ(final_value(), 6U);
   }
+}
+
+TEST_P(Defaults, TransfersOfAVariableFollowItsProgramsTasks) {
+  RINGLANE_REQUIRE(cuda_source);
+  const Program program = device().compile(R"(
+    __constant__ unsigned long long digit;
+    __device__ unsigned long long number;
+    __global__ void append() { number = number * 10 + digit; })");
+  const Kernel append = program.kernel("append");
+  Graph graph = device().make_graph();
+  graph.add(append, {});
+  const Queue queue = ordered();
+  for (u64 digit = 1; digit <= 6; ++digit) {
+    program.variable("digit").upload(std::span<const u64>(&digit, 1));
+    if (digit % 3 != 0) {
+      queue.host([] { std::this_thread::sleep_for(2ms); });
+    }
+    digit % 2 == 0 ? queue.submit(append, {}) : queue.submit(graph);
+  }
+  EXPECT_EQ(read_word(program.variable("number")), 123456U);
+
+  // Each call gives another Buffer, of the same memory.
+  queue.host([] { std::this_thread::sleep_for(2ms); });
+  queue.fill(program.variable("number"), u64{7});
+  EXPECT_EQ(read_word(program.variable("number")), 7U);
 }
 
 TEST_P(Defaults, TransfersFollowKernelsThatHaveOnlyTheAddress) {

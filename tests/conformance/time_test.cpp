@@ -76,12 +76,13 @@ TEST_P(Timestamps, ShowTheTimeSpentWaitingAndRunning) {
   const Task task = loose.submit(behind(gate), kernel("churn"), shape(), state, 100'000);
   const std::int64_t submitted_ns = now_ns();
   EXPECT_TRUE(stays_blocked(task));
-  const auto bound_ns = static_cast<std::int64_t>(device().read_clock().error_bound_ns);
   const std::int64_t opened_ns = now_ns();
   gate.set(1);
   task.wait(kPatience);
   const TaskTimes times = task.times();
-  EXPECT_TRUE(ascending({times.submitted_ns, submitted_ns, opened_ns - bound_ns, times.ready_ns}));
+  const auto bound_ns = static_cast<std::int64_t>(device().read_clock().error_bound_ns);
+  EXPECT_LE(times.submitted_ns, submitted_ns);
+  EXPECT_LE(opened_ns - bound_ns, times.ready_ns);
   // No processor takes 100,000 dependent multiplications in 10 microseconds.
   EXPECT_GT(times.ended_ns - times.started_ns, 10'000);
 }
@@ -121,7 +122,9 @@ TEST_P(Clocks, NoCounterGoesBackwards) {
     std::this_thread::sleep_for(full_size() ? 100ms : read % 2 * 2ms);
     const std::int64_t before_ns = now_ns();
     const ClockReading reading = device().read_clock();
-    EXPECT_TRUE(ascending({before_ns, static_cast<std::int64_t>(reading.system_ns), now_ns()}));
+    const auto bound_ns = static_cast<std::int64_t>(reading.error_bound_ns);
+    EXPECT_TRUE(ascending(
+        {before_ns - bound_ns, static_cast<std::int64_t>(reading.system_ns), now_ns() + bound_ns}));
     EXPECT_GE(reading.device_ns, last.device_ns);
     EXPECT_GE(reading.cpu_ns, last.cpu_ns);
     last = reading;

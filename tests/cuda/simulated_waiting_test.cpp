@@ -6,6 +6,7 @@ namespace {
 
 TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
   const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
+  const int hazards = counts().hazards;
   std::atomic<bool> is_loaded = false;
   const std::jthread loader([&] {
     std::ignore = device_.compile(std::string(kHeader) + step_kernel("other", 1));
@@ -13,7 +14,7 @@ TEST_F(Simulated, ALoadLetsThroughTheTaskThatARunningKernelAwaits) {
   });
   std::this_thread::sleep_for(10ms);
   EXPECT_FALSE(is_loaded);
-  EXPECT_EQ(counts().hazards, before_.hazards) << "a call waits for all work, beside the kernel";
+  EXPECT_EQ(counts().hazards, hazards) << "a call waits for all work, beside the kernel";
   step();
   waiter.wait(kPatience);
   EXPECT_TRUE(eventually([&] { return is_loaded.load(); }));
@@ -40,8 +41,9 @@ TEST_F(Simulated, AGraphGoesWithoutWaitingForARunningKernel) {
   graph.add(program_.kernel("step31"), {.path = Path::launch}, other, 1);
   queue_.repeat(graph, {.max_rounds = 2}).wait(kPatience);
   const Task waiter = device_.make_queue().submit(program_.kernel("await"), {}, word_);
+  const int hazards = counts().hazards;
   graph = {};
-  EXPECT_EQ(counts().hazards, before_.hazards);
+  EXPECT_EQ(counts().hazards, hazards);
   step();
   waiter.wait(kPatience);
 }
@@ -109,11 +111,16 @@ TEST_F(Simulated, NothingIsLoadedOrFreedBesideAnUnseenKernel) {
   const cuda::StreamHandle stream = context->stream_pool.take(0);
   const Buffer flag = zero_word();
   void* const address = flag.data();
-  cuda::launch_now({own("await"), {1, 1}, std::as_bytes(std::span(&address, 1))}, stream.get());
+  {
+    // A kernel that starts right after a probe is not seen.
+    const auto no_probe = cuda::Quiescence::reach("start the kernel");
+    cuda::launch_now({own("await"), {1, 1}, std::as_bytes(std::span(&address, 1))}, stream.get());
+  }
 
   std::ignore = device_.allocate(std::size_t{8} << 20U);
-  EXPECT_TRUE(eventually([&] { return context->has_neighbour(); }));
+  EXPECT_TRUE(eventually([&] { return context->has_foreign_kernel(); }));
   const int links = counts().linked_texts;
+  context->linker.ask(own("step31"));
   EXPECT_TRUE(eventually([&] {
     step().wait(kPatience);
     return counts().linked_texts > links;

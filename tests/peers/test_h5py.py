@@ -38,8 +38,9 @@ class RecordingTest(Hdf5Test):
         sender = running.sender()
         with self.open("a.h5") as empty:
             self.assertEqual(len(empty["data"]), 0)
-        sender.send(b"\1\0ab")
-        sender.send(b"\1\1cd")
+        with running.stopped():  # So that the frame cannot time out between its packets.
+            sender.send(b"\1\0ab")
+            sender.send(b"\1\1cd")
         self.assertTrue(eventually(lambda: self.index("a.h5")))
         with self.open("a.h5", swmr=True) as file:
             data, index = file["data"], file["index"]

@@ -15,6 +15,7 @@ class SpeadTest(StreamTest):
         words = ["--frame-id", "10:6:be", "--id-step", 16, "--packets-per-frame", 8]
         words += ["--packet-index", "26:6:be", "--index-step", PAYLOAD_BYTES]
         words += ["--header-bytes", HEADER_BYTES, "--only-bytes", HEADER_BYTES + PAYLOAD_BYTES]
+        words += ["--frame-timeout", 0, "--count", 10 * 8 + 1]  # The last packet ends the stream.
         running = self.start("--source", "udp://:0", *words, "--stage", "none", "--out", "o.npy")
         host, port = running.wait_for("listening on ").split(":")
         self.assertEqual(host, "127.0.0.1")
@@ -32,6 +33,6 @@ class SpeadTest(StreamTest):
             sender.send_heap(heap)
         sender.send_heap(items.get_end())
 
-        self.assert_has(running.interrupt(), frames=10, missing=0, dropped={"filtered": 1})
+        self.assert_has(running.finish(), frames=10, missing=0, dropped={"filtered": 1})
         self.assert_saved("o.npy", spectra)
         self.assertEqual([line["frame_id"] for line in self.index("o.npy")], [*range(3, 160, 16)])

@@ -319,6 +319,7 @@ TEST_P(Pipelines, ThePageAfterALongPauseFindsTheExecutorAwake) {
     const Pipeline pipeline(
         device, {.shape = kShape, .count = 2, .stages = {verify()}, .on_result = std::ref(audit)});
     write(pipeline, 0);
+    ASSERT_TRUE(eventually([&] { return pipeline.statistics().pages == 1 && !device.parked(); }));
     EXPECT_FALSE(pipeline.wait(150ms));
     EXPECT_FALSE(device.parked());
     write(pipeline, 1);

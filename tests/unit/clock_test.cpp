@@ -1,4 +1,4 @@
-#include "runtime/clock.hpp"
+#include "base/clock.hpp"
 
 #include <gtest/gtest.h>
 

@@ -279,7 +279,7 @@ class CachedCompile : public testing::TestWithParam<const char*> {
 TEST_P(CachedCompile, IsReusedUntilItIsDamaged) {
   Image marked = read_image(build().bytes);
   marked.log = "from the cache";
-  write_file(only_entry(), write_image(marked));
+  compile_test::write_text(only_entry(), write_image(marked));
   EXPECT_EQ(build().log, "from the cache");
 
   fs::resize_file(only_entry(), 100);

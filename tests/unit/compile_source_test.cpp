@@ -39,7 +39,7 @@ TEST(Files, AreReplacedWholeThroughLinks) {
   const Folder folder;
   const std::string path = folder.write("real", "old");
   fs::create_symlink(path, folder / "link");
-  write_file(folder / "link", "new");
+  compile_test::write_text(folder / "link", "new");
   EXPECT_EQ(read_file(path, 3), "new");
   EXPECT_TRUE(fs::is_symlink(folder / "link"));
 }
@@ -47,7 +47,7 @@ TEST(Files, AreReplacedWholeThroughLinks) {
 TEST(Files, LeaveNothingBehindAFailedWrite) {
   const Folder folder;
   folder.write("out/kept", "");
-  EXPECT_TRUE(refuses([&] { write_file(folder / "out", "bytes"); }, "cannot write"));
+  EXPECT_TRUE(refuses([&] { compile_test::write_text(folder / "out", "bytes"); }, "cannot write"));
   EXPECT_EQ(std::distance(fs::directory_iterator(folder / ""), {}), 1);
 }
 

@@ -10,9 +10,14 @@
 #include <string>
 #include <string_view>
 
+#include "base/output_file.hpp"
 #include "compile/files.hpp"
 
 namespace ringlane::compile_test {
+
+inline void write_text(const std::string& path, std::string_view text) {
+  write_file(path, {std::as_bytes(std::span{text})});
+}
 
 /// A new folder, removed with all that is in it.
 class Folder {
@@ -33,7 +38,7 @@ class Folder {
   std::string write(const std::string& name, std::string_view bytes) const {
     std::string path = *this / name;
     std::filesystem::create_directories(std::filesystem::path(path).parent_path());
-    detail::write_file(path, bytes);
+    write_text(path, bytes);
     return path;
   }
 

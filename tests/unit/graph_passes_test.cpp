@@ -6,8 +6,8 @@
 #include <random>
 #include <set>
 
-#include "graph/lanes.hpp"
 #include "graph/partition.hpp"
+#include "graph/worker_lists.hpp"
 
 namespace ringlane::detail {
 namespace {
@@ -91,55 +91,55 @@ TEST(GraphLevels, ANodeIsAsEarlyAsItCanBeAndABarrierTakesNone) {
   EXPECT_TRUE(Levels(plan_of(3, {{0, 1}, {1, 2}}, {1})).is_chain());
 }
 
-std::vector<Lane> lanes_of(const SegmentPlan& plan, u32 lanes, u32 capacity) {
-  return deal_to_lanes(plan, Levels(plan), std::vector<u64>(plan.size(), 1), lanes, capacity);
+std::vector<WorkerList> lists_of(const SegmentPlan& plan, u32 lists, u32 capacity) {
+  return deal_to_lists(plan, Levels(plan), std::vector<u64>(plan.size(), 1), lists, capacity);
 }
 
-TEST(GraphLanes, IndependentChainsNeverWaitForEachOther) {
+TEST(WorkerLists, IndependentChainsNeverWaitForEachOther) {
   const SegmentPlan plan = plan_of(6, {{0, 2}, {2, 4}, {1, 3}, {3, 5}});
-  const std::vector<Lane> lanes = lanes_of(plan, 4, 1);
-  ASSERT_EQ(lanes.size(), 2U);
-  for (const Lane& lane : lanes) {
-    EXPECT_EQ(lane.size(), 3U);
-    EXPECT_TRUE(std::ranges::none_of(lane, &LaneStep::is_awaited));
+  const std::vector<WorkerList> lists = lists_of(plan, 4, 1);
+  ASSERT_EQ(lists.size(), 2U);
+  for (const WorkerList& list : lists) {
+    EXPECT_EQ(list.size(), 3U);
+    EXPECT_TRUE(std::ranges::none_of(list, &ListStep::is_awaited));
   }
-  EXPECT_TRUE(lanes_of(plan, 1, 1).empty()) << "a level does not fit";
+  EXPECT_TRUE(lists_of(plan, 1, 1).empty()) << "a level does not fit";
 }
 
-/// Runs the lanes' steps in a random order that their waits allow. Returns each node's turn.
-Numbers play_lanes(const std::vector<Lane>& lanes, u32 nodes, std::mt19937& random) {
+/// Runs the lists' steps in a random order that their waits allow. Returns each node's turn.
+Numbers play_lists(const std::vector<WorkerList>& lists, u32 nodes, std::mt19937& random) {
   Numbers turns(nodes);
-  Numbers next(lanes.size());
-  std::array<u32, executor::kMaxLanes> announced{};
+  Numbers next(lists.size());
+  std::array<u32, executor::kMaxLists> announced{};
   for (u32 turn = 1;; ++turn) {
     Numbers free;
-    for (u32 lane = 0; lane < lanes.size(); ++lane) {
-      if (next[lane] < lanes[lane].size() &&
-          std::ranges::equal(lanes[lane][next[lane]].needs, announced, std::less_equal{})) {
-        free.push_back(lane);
+    for (u32 list = 0; list < lists.size(); ++list) {
+      if (next[list] < lists[list].size() &&
+          std::ranges::equal(lists[list][next[list]].needs, announced, std::less_equal{})) {
+        free.push_back(list);
       }
     }
     if (free.empty()) {
       return turns;
     }
-    const u32 lane = free[random() % free.size()];
-    const LaneStep& step = lanes[lane][next[lane]++];
+    const u32 list = free[random() % free.size()];
+    const ListStep& step = lists[list][next[list]++];
     for (const u32 node : step.nodes) {
       EXPECT_EQ(std::exchange(turns[node], turn), 0U);
     }
-    announced[lane] = step.is_awaited ? step.level + 1 : announced[lane];
+    announced[list] = step.is_awaited ? step.level + 1 : announced[list];
   }
 }
 
-TEST(GraphLanes, TheirWaitsKeepEveryEdgeAndLetEveryNodeRun) {
+TEST(WorkerLists, TheirWaitsKeepEveryEdgeAndLetEveryNodeRun) {
   constexpr u32 kNodes = 30;
   std::mt19937 random(2);
   int dealt = 0;
   for (int round = 0; round < 500; ++round) {
     const std::vector<Edge> edges = random_edges(random, kNodes, 4);
-    if (const auto lanes = lanes_of(plan_of(kNodes, edges), 8, 2); !lanes.empty()) {
+    if (const auto lists = lists_of(plan_of(kNodes, edges), 8, 2); !lists.empty()) {
       ++dealt;
-      const Numbers turns = play_lanes(lanes, kNodes, random);
+      const Numbers turns = play_lists(lists, kNodes, random);
       ASSERT_EQ(std::ranges::count(turns, 0U), 0);
       for (const auto [from, to] : edges) {
         ASSERT_LT(turns[from], turns[to]);

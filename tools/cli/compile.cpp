@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <ringlane/code_object.hpp>
 
+#include "base/output_file.hpp"
 #include "cli/command.hpp"
 #include "cli/kernel_listing.hpp"
 #include "cli/parse.hpp"
@@ -134,7 +135,7 @@ class CompileCommand final : public Command {
     const Binary binary = compile_for(source_, target_);
     Listing listing = is_code_object(binary.bytes) ? list(read_code_object(binary.bytes))
                                                    : list(binary.target, binary.kernels);
-    io::write_file(output_, {std::as_bytes(std::span{binary.bytes})});
+    write_file(output_, {std::as_bytes(std::span{binary.bytes})});
     listing.members.insert(listing.members.end() - 1,
                            {{"output", output_}, {"size_bytes", binary.bytes.size()}});
     return {

@@ -152,8 +152,8 @@ class CudaBackend final : public detail::Backend {
       return launch.path == Path::resident ? explain(loaded, Reason::cooperative)
                                            : check_cooperative(kernel, Extents(launch));
     }
-    // Loading waits for running kernels, and one that waits may be waiting for this task. Nothing
-    // is known of the application's own.
+    // Loading waits for running kernels, which may be waiting for this task. So it is launched
+    // instead while one of ours may be waiting, or foreign ones have long kept the load out.
     context_->linker.await(kernel, [this] {
       return context_->is_busy(&Stream::may_be_waiting) || context_->linker.is_kept_out();
     });
@@ -259,7 +259,7 @@ class CudaBackend final : public detail::Backend {
     const auto word =
         std::make_shared<detail::Block>(context_->host_pool.allocate_zeroed(sizeof(u64)));
     context_->stream_pool.refill();
-    const std::shared_lock gate(context_->waiter_gate);
+    const std::shared_lock admission(context_->unproven_work_mutex);
     check(driver().cuStreamWaitValue64(stream, device_pointer(word->as<u64>()), 1,
                                        CU_STREAM_WAIT_VALUE_GEQ),
           "hold the given CUDA stream");

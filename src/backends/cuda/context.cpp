@@ -49,7 +49,7 @@ void Context::forget(CUcontext context) {
   lock.unlock();
   if (node) {
     node.mapped()->stop();
-    // Our threads hold it only for a moment. If a Device does, that is lost.
+    // Our threads drop their references soon. An open Device keeps its own, and becomes unusable.
     for (detail::Backoff backoff(detail::Awaited::thread, std::chrono::milliseconds{100});
          node.mapped().use_count() > 1 && backoff.pause();) {
     }
@@ -206,32 +206,32 @@ bool Context::has_foreign_waits() {
   return std::ranges::any_of(releases_, &Release::may_wait);
 }
 
-// The driver's own ways to ask would spoil a capture by another thread.
-bool Context::look_for_neighbour() try {
+// The driver's own ways to ask would invalidate a capture by another thread.
+bool Context::probe_foreign_kernels() try {
   constexpr std::chrono::milliseconds kMostPatience{128};
   const ContextScope scope(gpu.context);
-  if (!looking_stream_) {
-    looking_stream_ = stream_pool.take(gpu.bottom_priority);  // So that it holds no task up.
+  if (!probe_stream_) {
+    probe_stream_ = stream_pool.take(gpu.bottom_priority);  // So that it holds no task up.
   }
-  // It looks twice, since a kernel that was queued too may have let the first look go ahead.
-  int looks = 0;
-  for (detail::Backoff backoff(detail::Awaited::device, look_patience_);
+  // It probes twice: the first probe may start ahead of a foreign kernel that was already queued.
+  int probes = 0;
+  for (detail::Backoff backoff(detail::Awaited::device, probe_patience_);
        backoff.pause_until_tick();) {
-    if (driver().cuStreamQuery(looking_stream_.get()) == CUDA_ERROR_NOT_READY) {
+    if (driver().cuStreamQuery(probe_stream_.get()) == CUDA_ERROR_NOT_READY) {
       continue;
     }
-    if (looks == 2 || (looks == 1 && has_neighbour())) {
-      return has_neighbour();
+    if (probes == 2 || (probes == 1 && has_foreign_kernel())) {
+      return has_foreign_kernel();
     }
-    ++looks;
-    launch_now(services.look_for_kernels(neighbour_.as<u64>()).call(), looking_stream_.get());
+    ++probes;
+    launch_now(services.probe_kernels(foreign_kernel_.as<u64>()).call(), probe_stream_.get());
   }
   // Other processes may have had the GPU. If it takes far longer, a kernel leaves no room at all.
-  if (look_patience_ >= kMostPatience) {
-    abi::store<abi::Order::relaxed>(neighbour_.as<u64>(), 1);
+  if (probe_patience_ >= kMostPatience) {
+    abi::store<abi::Order::relaxed>(foreign_kernel_.as<u64>(), 1);
   }
-  look_patience_ =
-      has_neighbour() ? std::chrono::milliseconds{1} : std::min(2 * look_patience_, kMostPatience);
+  probe_patience_ = has_foreign_kernel() ? std::chrono::milliseconds{1}
+                                         : std::min(2 * probe_patience_, kMostPatience);
   return true;
 } catch (const Error&) {
   return false;  // The context is lost, and runs nothing.

@@ -50,7 +50,7 @@ class Context final : private detail::Allocator {
   /// The executor of the tasks that kernels submit needs an empty multiprocessor, and until it has
   /// one, no later kernel starts that has no higher priority. So while kernels that wait may leave
   /// none, launches get this attribute: they may be what those are waiting for.
-  [[nodiscard]] std::optional<CUlaunchAttribute> overtaking() const {
+  [[nodiscard]] std::optional<CUlaunchAttribute> priority_override() const {
     if (!has_children.load(std::memory_order_relaxed) || !is_crowded()) [[likely]] {
       return std::nullopt;
     }
@@ -88,12 +88,14 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool has_foreign_waits();
   /// Whether a kernel is running that we know nothing of. One thread at a time calls it, once our
   /// own have ended. It errs towards true.
-  bool look_for_neighbour();
+  bool probe_foreign_kernels();
   /// What that last found.
-  [[nodiscard]] bool has_neighbour() const {
-    return abi::load<abi::Order::relaxed>(neighbour_.as<u64>()) != 0;
+  [[nodiscard]] bool has_foreign_kernel() const {
+    return abi::load<abi::Order::relaxed>(foreign_kernel_.as<u64>()) != 0;
   }
-  static bool has_any_neighbour() { return std::ranges::any_of(all(), &Context::has_neighbour); }
+  static bool has_any_foreign_kernel() {
+    return std::ranges::any_of(all(), &Context::has_foreign_kernel);
+  }
 
   // Its end.
 
@@ -122,7 +124,7 @@ class Context final : private detail::Allocator {
   /// Of the kernels that may be waiting: those of the largest in each stream.
   std::atomic<u64> waiting_blocks{0};
   /// Held shared to give the driver a command that may wait, and alone by call_if_nothing_waits().
-  std::shared_mutex waiter_gate;
+  std::shared_mutex unproven_work_mutex;
   std::atomic<bool> has_children{false};  ///< A kernel has been given a queue.
 
  private:
@@ -144,9 +146,9 @@ class Context final : private detail::Allocator {
   std::atomic<int> wide_runs_{0};
   std::atomic<u32> launches_{0};
   std::atomic<bool> has_fault_{false};
-  std::chrono::milliseconds look_patience_{1};
-  StreamHandle looking_stream_;
-  detail::Block neighbour_ = host_pool.allocate_zeroed(sizeof(u64));
+  std::chrono::milliseconds probe_patience_{1};
+  StreamHandle probe_stream_;
+  detail::Block foreign_kernel_ = host_pool.allocate_zeroed(sizeof(u64));
 
   std::mutex mutex_;  // Guards the next two.
   std::vector<Release> releases_;

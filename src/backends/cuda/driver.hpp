@@ -32,7 +32,6 @@ namespace ringlane::cuda {
   X(cuDevicePrimaryCtxRetain)                    \
   X(cuDeviceTotalMem)                            \
   X(cuEventCreate)                               \
-  X(cuEventDestroy)                              \
   X(cuEventQuery)                                \
   X(cuEventRecord)                               \
   X(cuFuncGetAttribute)                          \
@@ -127,7 +126,7 @@ inline CUdeviceptr device_pointer(const void* address) {
 
 /// Makes a context current, and then gives the thread back the one that it had.
 ///
-/// While any thread captures a graph, a query, a wait or an allocation fails and spoils the
+/// While any thread captures a graph, a query, a wait or an allocation fails and invalidates the
 /// capture. In a scope, they do not.
 class ContextScope {
  public:

@@ -59,17 +59,17 @@ class Collector {
   /// The item that is being disposed of counts.
   [[nodiscard]] bool is_empty() const { return pile_bytes_.load() == 0; }
 
-  bool try_dispose(std::chrono::microseconds patience, Minding minding,
+  bool try_dispose(std::chrono::microseconds patience, ForeignKernels foreign,
                    Clock::duration slice = Quiescence::kTimeout) {
-    const std::optional<Quiescence> quiescence = Quiescence::attempt(patience, minding);
+    const std::optional<Quiescence> quiescence = Quiescence::attempt(patience, foreign);
     if (quiescence) {
       dispose(*quiescence, slice);
     }
     return quiescence.has_value();
   }
 
-  bool try_dispose_if_idle(Minding minding, Clock::duration slice = Quiescence::kTimeout) {
-    return !is_empty() && Quiescence::is_near() && try_dispose(kIdlePatience, minding, slice);
+  bool try_dispose_if_idle(ForeignKernels foreign, Clock::duration slice = Quiescence::kTimeout) {
+    return !is_empty() && Quiescence::is_near() && try_dispose(kIdlePatience, foreign, slice);
   }
 
   /// What is added meanwhile is left, so that the Quiescence ends.
@@ -98,7 +98,7 @@ class Collector {
 
   /// Sleeps until there is something to look at, and returns whether it is pressing.
   bool await_items() {
-    const auto interval = kLookInterval * (Context::has_any_neighbour() ? 10 : 1);
+    const auto interval = kLookInterval * (Context::has_any_foreign_kernel() ? 10 : 1);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return !items_.empty(); });
     return changed_.wait_for(lock, interval, [&] { return pressing(); });
@@ -108,14 +108,14 @@ class Collector {
     auto patience = Quiescence::kFirstPatience;
     while (!is_exiting()) {
       const bool is_pressing = await_items();
-      // Other code may never leave the GPU, and then this waits for its kernels, as cudaFree does.
+      // Garbage that is urgent, old or very large is freed beside foreign kernels, as by cudaFree.
       const bool can_stay =
           urgent_items_ == 0 && patience < kMaxPatience / 4 && pile_bytes_ < 4 * kMaxPileBytes;
       if (!is_pressing) {
-        while (try_dispose_if_idle(Minding::all, kIdleSlice)) {
+        while (try_dispose_if_idle(ForeignKernels::all, kIdleSlice)) {
           std::this_thread::sleep_for(kIdleSlice);
         }
-      } else if (try_dispose(patience, can_stay ? Minding::all : Minding::seen)) {
+      } else if (try_dispose(patience, can_stay ? ForeignKernels::all : ForeignKernels::seen)) {
         patience = Quiescence::kFirstPatience;
         std::this_thread::sleep_for(kIdleSlice);
       } else {
@@ -155,6 +155,6 @@ void collect() {
   }
 }
 
-void collect_if_idle() { collector().try_dispose_if_idle(Minding::seen); }
+void collect_if_idle() { collector().try_dispose_if_idle(ForeignKernels::seen); }
 
 }  // namespace ringlane::cuda::garbage

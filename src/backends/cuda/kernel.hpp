@@ -173,9 +173,9 @@ CUlaunchConfig configure(const Extents& extents, CUstream stream,
 /// Launches it at once. Needs the context current. Throws Error.
 void launch_now(const Call& call, CUstream stream, std::optional<CUlaunchAttribute> attribute = {});
 
-/// How many packets the arguments fill. Few enough lie in the task's own, unless that is taken.
+/// Extra slots for the arguments: none if they fit in the payload, and no Indirection is there.
 constexpr u32 argument_slots(std::size_t size_bytes, bool is_payload_taken) {
-  const auto slots = static_cast<u32>((size_bytes + sizeof(abi::Packet) - 1) / sizeof(abi::Packet));
+  const auto slots = static_cast<u32>(divide_up(size_bytes, sizeof(abi::Packet)));
   return is_payload_taken ? std::max(slots, 1U) : size_bytes <= abi::kPayloadBytes ? 0 : slots;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/garbage.hpp"
-#include "base/unique.hpp"
+#include "base/vectors.hpp"
 
 namespace ringlane::cuda {
 namespace {

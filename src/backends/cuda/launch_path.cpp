@@ -47,12 +47,12 @@ bool LaunchPath::issue_next() {
   if (taken_.list[next_].hints.marks_first || load_ - marked_load_ >= kLoadPerMark) {
     mark();
   }
-  const std::optional<CUlaunchAttribute> attribute = context_.overtaking();
+  const std::optional<CUlaunchAttribute> attribute = context_.priority_override();
   const auto [chain, count] = attribute ? kAlone : try_prepare_batch();
   const auto launches = std::span(taken_.list).subspan(next_, count);
   const bool is_proven = std::ranges::all_of(launches, &Kernel::is_sure_to_end, &Launch::kernel);
-  // A timed launch has the value before its own, which a clock's reading then takes.
-  const auto gate =
+  // One more, since a timed kernel's own value is on the clock kernel that follows it.
+  const auto admission =
       is_proven ? std::shared_lock<std::shared_mutex>() : admit_unproven(launches.back().value + 1);
   if (chain == nullptr || chain->launch(stream_) != CUDA_SUCCESS) {
     for (std::size_t index = 0; index < count; ++index) {
@@ -67,9 +67,9 @@ bool LaunchPath::issue_next() {
 }
 
 std::shared_lock<std::shared_mutex> LaunchPath::admit_unproven(u64 value) {
-  std::shared_lock gate(context_.waiter_gate);
+  std::shared_lock admission(context_.unproven_work_mutex);
   last_unproven_.store(value, std::memory_order_relaxed);
-  return gate;
+  return admission;
 }
 
 /// Returns a chain that holds the next launches, and their number; or kAlone.

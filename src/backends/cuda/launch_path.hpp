@@ -114,8 +114,8 @@ class LaunchPath {
   std::size_t next_ = 0;  // In taken_.
   std::atomic<u64> issued_calls_{0};
   std::atomic<u64> issued_{0};
-  // The room in the driver's queue that issued work has taken, that of it which has been given
-  // back, and that before the last event.
+  // Estimated entries of the driver's queue: issued, known to be complete, and before the last
+  // event.
   u64 load_ = 0;
   u64 completed_load_ = 0;
   u64 marked_load_ = 0;

@@ -38,7 +38,7 @@ void launch_executor(CUfunction function, void* argument, const RunShape& shape,
         "launch the resident executor");
 }
 
-/// The most workers that one cluster can have: 16, 8 or none.
+/// The most workers that one cluster can have: a power of two up to 16, or 0.
 u32 find_cluster_workers(CUfunction function, u32 arena_bytes, u32 most) {
   driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   for (u32 workers = std::min(16U, std::bit_floor(most)); workers > 1; workers /= 2) {
@@ -183,8 +183,9 @@ void Linker::add_dependents() try {
              .emplace_back(kernel->description.source->module().dependent_copy(
                  kernel->description.symbol, member->prefix))
              .empty()) {
-      // Registers come in eights, and with more of those fewer blocks would fit.
-      inputs.push_back({texts.back(), false, std::max((kernel->registers + 7) / 8 * 8, 32U), true});
+      // The copy gets the original's registers, which are granted in eights, to keep its occupancy.
+      inputs.push_back(
+          {texts.back(), false, std::max<u32>(round_up(kernel->registers, 8), 32), true});
       wanted.emplace_back(member.get(), kernel);
     }
   }
@@ -291,7 +292,7 @@ std::shared_ptr<Linker::Member> Linker::adapt(Kernel& kernel, const Members& oth
     *free = true;
     return static_cast<u16>(free - is_taken.begin());
   };
-  // Whether to call the idle lanes is told by the number alone.
+  // A kernel that needs its idle lanes called gets a second number, which describe() tests for.
   member->entry.number = take_number();
   member->entry.ragged_number = adapted.takes_idle_lanes ? take_number() : member->entry.number;
   member->entry.arena_bytes = std::max(adapted.entry.arena_bytes, adapted.ragged.arena_bytes);
@@ -328,16 +329,16 @@ Quiescence Linker::await_quiescence() {
   for (auto pause = Quiescence::kFirstPatience;; pause = std::min(2 * pause, kLongestPause)) {
     // A kernel that waits may be waiting for what an attempt holds back.
     if (!context_.is_busy(&Stream::may_be_waiting)) {
-      if (std::optional<Quiescence> quiescence =
-              Quiescence::attempt(std::min(2 * pause, kLongestPatience),
-                                  insisting_.load() == 0 ? Minding::all : Minding::seen)) {
+      if (std::optional<Quiescence> quiescence = Quiescence::attempt(
+              std::min(2 * pause, kLongestPatience),
+              insisting_.load() == 0 ? ForeignKernels::all : ForeignKernels::seen)) {
         kept_out_.store({});
         return std::move(*quiescence);
       }
     }
     // The longer the application keeps it out, the less often it holds tasks up to look.
     const auto sleep = std::clamp(kept_out_.load() / 8, pause, 20 * kLongestPause);
-    if (Application::get() != nullptr || Context::has_any_neighbour()) {
+    if (Application::get() != nullptr || Context::has_any_foreign_kernel()) {
       kept_out_.store(kept_out_.load() + sleep);
     }
     if (is_exiting() || !thread_.sleep(sleep)) {

@@ -176,7 +176,7 @@ class AdoptedFunction final : public Kernels {
     info.name = detail::source_name(info.symbol);
     std::size_t end = 0;
     for (const auto& [size_bytes, alignment] : global.parameters) {
-      const std::size_t offset = (end + alignment - 1) / alignment * alignment;
+      const std::size_t offset = round_up(end, alignment);
       info.parameters.push_back({.size_bytes = size_bytes, .offset_bytes = offset});
       end = offset + size_bytes;
     }

@@ -4,6 +4,8 @@
 #include <bit>
 #include <limits>
 
+#include "base/integers.hpp"
+
 namespace ringlane::cuda {
 
 using namespace executor;
@@ -16,13 +18,11 @@ std::int64_t cost_of(Placement::Ending ending) {
   return kSwitchNs + (ending == Placement::Ending::idle ? kIdleNs : 0);
 }
 
-u64 divide_up(u64 dividend, u64 divisor) { return (dividend + divisor - 1) / divisor; }
-
 }  // namespace
 
 Footprint::Footprint(const Demand& demand)
     : warps(divide_up(demand.threads, kWarpThreads)),
-      bytes(divide_up(demand.shared_bytes, kArenaAlignment) * kArenaAlignment),
+      bytes(round_up(demand.shared_bytes, kArenaAlignment)),
       is_heavy(demand.is_heavy) {}
 
 u64 Footprint::most_side_by_side(const RunLimits& limits, u32 spare_warps) const {

@@ -108,8 +108,6 @@ struct RunShape {
   [[nodiscard]] bool holds(const RunShape& need) const;
   /// The smallest that holds both, if there is one; or else `need`.
   [[nodiscard]] RunShape with(const RunShape& need) const;
-
-  friend bool operator==(const RunShape&, const RunShape&) = default;
 };
 
 struct RunLimits {

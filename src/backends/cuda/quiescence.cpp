@@ -27,13 +27,13 @@ std::timed_mutex& turn() {
 void resume(Application* paused) { paused->resume(); }
 
 /// Needs turn(). It looks only now and then, as that takes long beside a kernel.
-bool has_neighbour_left(Context& context) {
+bool has_foreign_kernel_ended(Context& context) {
   constexpr std::int64_t kIntervalNs = 10'000'000;
   static std::int64_t next_ns = 0;
   if (detail::now_ns() < next_ns || context.is_busy()) {
     return false;
   }
-  const bool is_found = context.look_for_neighbour();
+  const bool is_found = context.probe_foreign_kernels();
   next_ns = is_found ? detail::now_ns() + kIntervalNs : 0;
   return !is_found;
 }
@@ -91,14 +91,15 @@ void prepare_for_exit() {
   }
 }
 
-std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience, Minding minding) {
+std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience,
+                                              ForeignKernels foreign) {
   // After a failure work flows for a while, even if another thread is waiting for its turn.
   static std::chrono::steady_clock::time_point not_before;
   Quiescence quiescence;
   quiescence.turn_ = std::unique_lock(turn());
   std::this_thread::sleep_until(not_before);
   const auto start = std::chrono::steady_clock::now();
-  if (!is_exiting() && quiescence.try_pause(patience, minding)) {
+  if (!is_exiting() && quiescence.try_pause(patience, foreign)) {
     return quiescence;
   }
   const auto end = std::chrono::steady_clock::now();
@@ -106,8 +107,8 @@ std::optional<Quiescence> Quiescence::attempt(std::chrono::microseconds patience
   return std::nullopt;
 }
 
-bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) {
-  Application* const application = minding != Minding::none ? Application::get() : nullptr;
+bool Quiescence::try_pause(std::chrono::microseconds patience, ForeignKernels foreign) {
+  Application* const application = foreign != ForeignKernels::none ? Application::get() : nullptr;
   detail::Backoff backoff(detail::Awaited::thread, patience);
   const auto eventually = [&](auto condition) {
     while (!condition()) {
@@ -136,23 +137,23 @@ bool Quiescence::try_pause(std::chrono::microseconds patience, Minding minding) 
   }
   const bool has_drained =
       eventually([&] { return is_near() && (application == nullptr || application->is_idle()); });
-  if (!has_drained || application != nullptr || minding != Minding::all) {
+  if (!has_drained || application != nullptr || foreign != ForeignKernels::all) {
     return has_drained;
   }
-  // A thread that is kept waiting for us cannot launch a kernel after the look.
+  // Wait for the user's thread to block on us: then it cannot launch a kernel after the probe.
   backoff = {detail::Awaited::thread, std::chrono::milliseconds{20}};
   eventually([&] {
-    return std::ranges::any_of(paused_, &Stream::keeps_caller) ||
+    return std::ranges::any_of(paused_, &Stream::has_blocked_caller) ||
            std::ranges::any_of(contexts_,
                                [](const auto& each) { return each->linker.is_awaited(); });
   });
-  return std::ranges::none_of(contexts_, &Context::look_for_neighbour);
+  return std::ranges::none_of(contexts_, &Context::probe_foreign_kernels);
 }
 
 Quiescence Quiescence::reach(std::string_view action) {
   const auto deadline = std::chrono::steady_clock::now() + kTimeout;
   for (auto patience = kFirstPatience; !is_exiting(); patience *= 2) {
-    if (std::optional<Quiescence> quiescence = attempt(patience, Minding::none)) {
+    if (std::optional<Quiescence> quiescence = attempt(patience, ForeignKernels::none)) {
       return std::move(*quiescence);
     }
     if (std::chrono::steady_clock::now() + 2 * patience > deadline) {
@@ -176,8 +177,8 @@ Quiescence::~Quiescence() { std::ranges::for_each(paused_, &Stream::resume); }
 void Quiescence::drop_graphs() const { std::ranges::for_each(paused_, &Stream::drop_graphs); }
 
 bool call_if_nothing_waits(Context& context, const std::function<void()>& call) {
-  const std::unique_lock gate(context.waiter_gate, std::try_to_lock);
-  if (!gate || context.is_busy(&Stream::has_unproven_work) || context.has_foreign_waits()) {
+  const std::unique_lock exclusion(context.unproven_work_mutex, std::try_to_lock);
+  if (!exclusion || context.is_busy(&Stream::has_unproven_work) || context.has_foreign_waits()) {
     return false;
   }
   std::unique_lock own_turn(turn(), std::defer_lock);
@@ -187,7 +188,8 @@ bool call_if_nothing_waits(Context& context, const std::function<void()>& call) 
     if (!paused || !application->pause() || !application->is_idle()) {
       return false;
     }
-  } else if (context.has_neighbour() && !(own_turn.try_lock() && has_neighbour_left(context))) {
+  } else if (context.has_foreign_kernel() &&
+             !(own_turn.try_lock() && has_foreign_kernel_ended(context))) {
     return false;
   }
   call();

@@ -31,7 +31,7 @@ void prepare_for_exit();
 void stop_links();
 
 /// Which kernels of the application's a Quiescence waits for too.
-enum class Minding : std::uint8_t {
+enum class ForeignKernels : std::uint8_t {
   none,
   seen,  ///< Those that the interposer knows of.
   all,   ///< Without one, also those that are running.
@@ -48,7 +48,7 @@ class Quiescence {
 
   /// For what the user has not asked for. It holds new work back for about `patience` at most.
   static std::optional<Quiescence> attempt(std::chrono::microseconds patience,
-                                           Minding minding = Minding::all);
+                                           ForeignKernels foreign = ForeignKernels::all);
 
   /// For a context in which we have no stream yet.
   static Quiescence of_new_context() { return {}; }
@@ -68,7 +68,7 @@ class Quiescence {
  private:
   Quiescence() = default;
 
-  bool try_pause(std::chrono::microseconds patience, Minding minding);
+  bool try_pause(std::chrono::microseconds patience, ForeignKernels foreign);
 
   std::unique_lock<std::timed_mutex> turn_;
   std::unique_ptr<Application, void (*)(Application*)> application_{nullptr, nullptr};

@@ -65,7 +65,7 @@ void ResidentRing::renew_from(u64 first) {
   hand_over_to(run);
 }
 
-// From here on, an end packet is for both runs, and only the new one's leaving counts.
+// After this, close() ends both runs, and has_left() refers to the new one.
 ResidentRing::Run ResidentRing::prepare_successor() {
   const Run run = next_run(position_);
   count_in(run);
@@ -98,7 +98,7 @@ void ResidentRing::write_with_arguments(const abi::Packet& packet,
 }
 
 void ResidentRing::count_room(u64 completed) {
-  // An end packet takes a value, which only what comes after its run reports.
+  // Values from before this run have another offset, and cannot be turned into positions.
   if (completed >= opened_at_ + value_offset_) {
     taken_ = std::max(taken_, std::min(completed, value()) - value_offset_);
   }

@@ -57,7 +57,7 @@ class ResidentRing {
   /// Whether the stream's word shows that the present run has begun.
   [[nodiscard]] bool has_begun(u64 completed) const { return completed >= first_ + value_offset_; }
 
-  /// Whether there is room for a task of so many slots, by the last count or else by a new one.
+  /// Whether there is room for a task of so many slots, as of the last count_room().
   [[nodiscard]] bool has_counted_room(u32 slots) const {
     return position_ + slots + kEndSlots <= taken_ + executor::kRingSlots;
   }

@@ -6,7 +6,7 @@
 
 #include "backends/cuda/stream.hpp"
 #include "backends/cuda/transfers.hpp"
-#include "graph/lanes.hpp"
+#include "graph/worker_lists.hpp"
 
 namespace ringlane::cuda {
 namespace {
@@ -15,8 +15,7 @@ using abi::Packet;
 using executor::RunState;
 
 /// A schedule's workers each read the packets themselves, so it needs no RunState::batch.
-constexpr std::size_t kStatePackets =
-    (offsetof(RunState, batch) + sizeof(Packet) - 1) / sizeof(Packet);
+constexpr std::size_t kStatePackets = divide_up(offsetof(RunState, batch), sizeof(Packet));
 
 /// Blocks of both, at the same time.
 Demand operator+(const Demand& one, const Demand& other) {
@@ -27,7 +26,7 @@ Demand operator+(const Demand& one, const Demand& other) {
 
 }  // namespace
 
-/// Lays the packets out: for workers that all go through every level, or for lanes.
+/// Lays the packets out: for workers that all go through every level, or for lists.
 class Schedule::Layout {
  public:
   Layout(Schedule& schedule, Calls calls)
@@ -60,24 +59,24 @@ class Schedule::Layout {
       all = all + together;
     }
 
-    const u32 most_lanes = std::bit_floor(std::min(limits.cluster_workers, limits.workers));
+    const u32 most_lists = std::bit_floor(std::min(limits.cluster_workers, limits.workers));
     const Footprint block(all);
-    const u32 capacity = std::min<u64>(block.most_side_by_side(limits, executor::kLaneSpareWarps),
+    const u32 capacity = std::min<u64>(block.most_side_by_side(limits, executor::kListSpareWarps),
                                        all.is_light ? executor::kMaxVirtualBlocks : 1);
     const bool steps_fit = capacity * (1 + most_argument_slots) < executor::kMaxBatch;
-    const std::vector<detail::Lane> lanes =
-        shape.workers > 1 && most_lanes > 1 && steps_fit
-            ? detail::deal_to_lanes(plan, levels, blocks_, most_lanes, capacity)
-            : std::vector<detail::Lane>{};
-    executor::LaneLayout& layout = schedule_.lanes_;
-    if (lanes.size() > 1) {
-      shape = block.shape(std::bit_ceil(lanes.size()), capacity, limits, executor::kLaneSpareWarps);
+    const std::vector<detail::WorkerList> lists =
+        shape.workers > 1 && most_lists > 1 && steps_fit
+            ? detail::deal_to_lists(plan, levels, blocks_, most_lists, capacity)
+            : std::vector<detail::WorkerList>{};
+    executor::ListLayout& layout = schedule_.lists_;
+    if (lists.size() > 1) {
+      shape = block.shape(std::bit_ceil(lists.size()), capacity, limits, executor::kListSpareWarps);
       layout.levels = levels.size();
       layout.block_threads = block.warps * executor::kWarpThreads;
       layout.block_bytes = block.bytes;
-      for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
-        add_lane(lanes[lane]);
-        std::ranges::fill(std::span(layout.ends).subspan(lane), packets.size() - kStatePackets);
+      for (std::size_t list = 0; list < lists.size(); ++list) {
+        add_list(lists[list]);
+        std::ranges::fill(std::span(layout.ends).subspan(list), packets.size() - kStatePackets);
       }
     } else {
       add_levels(levels);
@@ -99,9 +98,9 @@ class Schedule::Layout {
     }
   }
 
-  void add_lane(const detail::Lane& lane) {
+  void add_list(const detail::WorkerList& list) {
     u32 done = 0;
-    for (const detail::LaneStep& step : lane) {
+    for (const detail::ListStep& step : list) {
       add_step(step, done);
       done = step.is_awaited ? step.level + 1 : 0;
     }
@@ -110,12 +109,12 @@ class Schedule::Layout {
     }
   }
 
-  void add_step(const detail::LaneStep& step, u32 done) {
+  void add_step(const detail::ListStep& step, u32 done) {
     const std::size_t at = packets.size();
     packets.emplace_back();
-    executor::LaneStep head{.needs = {}, .done = done, .packets = 0, .items = {}};
+    executor::ListStep head{.needs = {}, .done = done, .packets = 0, .items = {}};
     std::ranges::copy(step.needs, head.needs);
-    executor::LaneStep::Item* item = head.items;
+    executor::ListStep::Item* item = head.items;
     for (const u32 node : step.nodes) {
       for (u32 block = 0; block < blocks_[node]; ++block) {
         *item++ = {static_cast<u8>(packets.size() - at), static_cast<u8>(block)};
@@ -197,7 +196,7 @@ void Schedule::launch(const detail::SegmentRun& run, Stream& stream, CUstream ha
   arguments.setup.number = runs_ + 1;
   arguments.setup.completed = stream.word_for_device();
   arguments.packets = memory_.as<Packet>() + kStatePackets;
-  arguments.lanes = lanes_;
+  arguments.lists = lists_;
   arguments.rounds = run.rounds;
   arguments.value = value;
   arguments.outcome = outcome_.as<executor::ScheduleOutcome>();

@@ -41,7 +41,7 @@ class Schedule {
   Context& context_;
   RunShape shape_;
   std::vector<u32> places_;  // By node: where its packet is.
-  executor::LaneLayout lanes_{};
+  executor::ListLayout lists_{};
   u64 runs_ = 0;
   detail::Block memory_;  // A RunState's counters, and then the packets.
   detail::Block outcome_;

@@ -222,7 +222,7 @@ Reason Segment::enqueue(const detail::SegmentRun& run, Stream& stream) {
   if (!graph_ || is_dependent) {
     stream.try_make_graph([&] { make_graph(is_dependent); });
   }
-  if (!graph_ || (context_.overtaking() && !needs_graph())) {
+  if (!graph_ || (context_.priority_override() && !needs_graph())) {
     return run_inline(run.rounds, stream);
   }
   run_graph(run.rounds, stream);

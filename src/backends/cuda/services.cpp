@@ -40,7 +40,7 @@ std::shared_ptr<Kernel> load_kernel(const Code& code, const char* symbol,
       code.kernel(symbol, quiescence), code.module(), symbol, {}, 0, source};
   u32& end = description.argument_bytes;
   for (const auto& [size, alignment] : {std::pair{sizeof(Parameters), alignof(Parameters)}...}) {
-    end = description.offsets.emplace_back((end + alignment - 1) / alignment * alignment) + size;
+    end = description.offsets.emplace_back(round_up(end, alignment)) + size;
   }
   const auto kernel = std::make_shared<Kernel>(std::move(description));
   // Their loops are over a few items, or wait only for the host's message thread.
@@ -87,14 +87,13 @@ Services::Services(const Gpu& gpu) : gpu_(gpu) {
   update_signal_ =
       load_kernel<void*, abi::Request, u64>(code, "ringlane_update_signal", source, quiescence);
   read_clock_ = load_kernel<void*>(code, "ringlane_read_clock", source, quiescence);
-  look_for_kernels_ = load_kernel<void*>(code, "ringlane_look_for_kernels", source, quiescence);
+  probe_kernels_ = load_kernel<void*>(code, "ringlane_probe_kernels", source, quiescence);
   exchange_clocks_ = load_kernel<void*>(code, "ringlane_exchange_clocks", source, quiescence);
 }
 
 Extents Services::extents_for(std::size_t items) const {
-  const std::size_t blocks =
-      std::clamp<std::size_t>((items + kBlockThreads - 1) / kBlockThreads, 1,
-                              gpu_.multiprocessors * kBlocksPerMultiprocessor);
+  const std::size_t blocks = std::clamp<std::size_t>(
+      divide_up(items, kBlockThreads), 1, gpu_.multiprocessors * kBlocksPerMultiprocessor);
   return {static_cast<u32>(blocks), kBlockThreads};
 }
 
@@ -137,10 +136,10 @@ OwnedCall Services::update(const abi::SignalPort* port, abi::Request request, u6
 
 OwnedCall Services::read_clock(u64* word) const { return call_of(*read_clock_, {1, 1}, word); }
 
-OwnedCall Services::look_for_kernels(u64* found) const {
+OwnedCall Services::probe_kernels(u64* found) const {
   const Extents one(1, kBlockThreads);
-  return call_of(*look_for_kernels_,
-                 {gpu_.multiprocessors * look_for_kernels_->occupancy(one), kBlockThreads}, found);
+  return call_of(*probe_kernels_,
+                 {gpu_.multiprocessors * probe_kernels_->occupancy(one), kBlockThreads}, found);
 }
 
 detail::ClockSample Services::sample_clock(detail::BlockPool& host_pool, CUstream stream) const {

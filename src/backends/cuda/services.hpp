@@ -42,7 +42,7 @@ class Services {
   /// Writes the GPU's clock to a word.
   [[nodiscard]] OwnedCall read_clock(u64* word) const;
   /// Writes whether another kernel is running. Needs the context current.
-  [[nodiscard]] OwnedCall look_for_kernels(u64* found) const;
+  [[nodiscard]] OwnedCall probe_kernels(u64* found) const;
 
   /// Needs the context current, and an idle stream. Blocks until done. Throws Error.
   detail::ClockSample sample_clock(detail::BlockPool& host_pool, CUstream stream) const;
@@ -57,7 +57,7 @@ class Services {
   std::shared_ptr<Kernel> fill_slices_;
   std::shared_ptr<Kernel> update_signal_;
   std::shared_ptr<Kernel> read_clock_;
-  std::shared_ptr<Kernel> look_for_kernels_;
+  std::shared_ptr<Kernel> probe_kernels_;
   std::shared_ptr<Kernel> exchange_clocks_;
 };
 

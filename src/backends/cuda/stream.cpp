@@ -195,8 +195,8 @@ void Stream::launch_with_children(const Call& call, std::span<abi::ChildRing* co
             std::min<u64>(context_.waiting_blocks.load() - waiting_blocks_.load(), 4 * share);
         const u32 workers = std::max<u64>((share - others / 4) / rings.size(), 1);
         const Event started = context_.events.record(stream);
-        // It must pass a cluster that waits for room, which its children may already have taken.
-        // But a parent of many blocks must not keep those out.
+        // With top priority, the parent does not queue behind a cluster that its own children keep
+        // from starting. A wide parent goes below its children, so that they can start.
         const int rank = context_.gpu.top_priority + (context_.is_wide(blocks) ? 2 : 0);
         launch_now(call, stream, {{CU_LAUNCH_ATTRIBUTE_PRIORITY, {}, {.priority = rank}}});
         context_.has_children.store(true, std::memory_order_relaxed);
@@ -274,8 +274,8 @@ void Stream::keep_until_done(detail::Block block) {
 
 // Launching.
 
-/// Whether the tasks so far need an event, now that something long is to follow them. A run tells
-/// only the host of its tasks, and another stream must not have to go behind a kernel that waits.
+/// Whether to record an event before a long launch. Resident tasks need one only before a kernel
+/// that may wait, since other streams cannot wait on a run's reports.
 bool Stream::needs_mark(bool may_wait) {
   if (may_wait) {
     observe();  // The host may wait for a buffer's last task, and then let this one go on.
@@ -290,7 +290,7 @@ bool Stream::needs_mark(bool may_wait) {
   return true;
 }
 
-void Stream::append_launch(const Call& call, const Manner& manner, Profile& profile,
+void Stream::append_launch(const Call& call, const Dispatch& dispatch, Profile& profile,
                            bool measures) {
   close_run(Ending::interrupted);
   context_.count_launch();
@@ -305,7 +305,7 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
       .marks_first = unmarked_ns_ >= kMarkIntervalNs && needs_mark(traits.may_wait),
       .is_first =
           call.kernel.can_be_batched && completed() >= tail() && context_.has_launched_enough(),
-      .is_dependent = is_served_.load(std::memory_order_relaxed) && manner.path != Path::launch &&
+      .is_dependent = is_served_.load(std::memory_order_relaxed) && dispatch.path != Path::launch &&
                       profile.launched.ns() <= executor::kDependentKernelNs &&
                       context_.linker.has_dependent(call.kernel)};
   if (const Output output = traits.prints     ? Output::some
@@ -318,7 +318,7 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
   const u64 before = tail();
   const u64 value = ++last_value_;
   if (measures || options_.timed) {
-    hints.is_dependent = false;  // They go to a clock's reading.
+    hints.is_dependent = false;  // The hints go to the first clock kernel, which has no such copy.
     Stopwatch::Lap lap{.value = value,
                        .words = context_.host_pool.allocate_zeroed(3 * sizeof(u64))};
     u64* const words = lap.words.as<u64>();
@@ -348,7 +348,7 @@ void Stream::append_launch(const Call& call, const Manner& manner, Profile& prof
   // After a wait the GPU is idle, and a kernel that keeps it busy for a while hides the next ones.
   const bool is_short = is_brief || !traits.is_known;
   issue_or_defer(profile.is_long() || traits.may_wait || (habit_.follows_wait() && !is_short) ||
-                 manner.is_awaited || habit_.expects_wait());
+                 dispatch.is_awaited || habit_.expects_wait());
   last_launch_ns_ = detail::now_ns();
 }
 
@@ -396,11 +396,6 @@ void Stream::flush() {
   issue_pending(true);
 }
 
-void Stream::await_room() {
-  const std::scoped_lock lock(mutex);
-  issue_pending(true);
-}
-
 void Stream::flush_and_drop_graphs() {
   const std::scoped_lock lock(mutex);
   flush();
@@ -435,9 +430,9 @@ void Stream::issue(const std::function<void(CUstream, u64)>& enqueue, const Dire
   }
 
   const std::scoped_lock lock(launches_.mutex);
-  const auto gate = direct.is_opaque || direct.waiting_blocks != 0
-                        ? launches_.admit_unproven(value)
-                        : std::shared_lock<std::shared_mutex>();
+  const auto admission = direct.is_opaque || direct.waiting_blocks != 0
+                             ? launches_.admit_unproven(value)
+                             : std::shared_lock<std::shared_mutex>();
   if (marks_first) {
     launches_.event_for(tail());
   }

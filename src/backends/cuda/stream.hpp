@@ -21,7 +21,7 @@ class Stream final : public detail::Stream {
   };
 
   /// How a kernel is to run, besides its extents.
-  struct Manner {
+  struct Dispatch {
     Path path = Path::automatic;
     bool ordered = true;
     bool releases = true;
@@ -56,8 +56,8 @@ class Stream final : public detail::Stream {
   // These need `mutex`, and throw Error.
 
   /// Adds a kernel, on whichever path suits it.
-  Reason submit(const Call& call, const Manner& manner);
-  Reason submit(const Call& call) { return submit(call, Manner{}); }
+  Reason submit(const Call& call, const Dispatch& dispatch);
+  Reason submit(const Call& call) { return submit(call, Dispatch{}); }
   /// Copies up to kMaxUploadBytes from any host memory, which may be reused at once.
   void upload(void* to, const void* from, std::size_t size_bytes, bool is_awaited = false);
 
@@ -115,8 +115,6 @@ class Stream final : public detail::Stream {
   [[nodiscard]] bool is_blocking() const { return options_.blocking; }
   [[nodiscard]] bool is_borrowed() const { return is_borrowed_; }
 
-  /// Gives CUDA all that is pending, waiting for it to have room.
-  void await_room();
   /// Before a module is unloaded.
   void flush_and_drop_graphs();
 
@@ -141,10 +139,10 @@ class Stream final : public detail::Stream {
   /// For a Quiescence: takes both locks and ends the run, unless a lock is held.
   bool try_pause();
   void resume();
-  /// A borrowed stream counts as idle. It may be capturing, and asking would spoil that.
+  /// A borrowed stream counts as idle. It may be capturing, and a query would invalidate that.
   [[nodiscard]] CUresult query() const;
   // While it is paused.
-  [[nodiscard]] bool keeps_caller() const {
+  [[nodiscard]] bool has_blocked_caller() const {
     return mutex.is_wanted() || completed() < polled_.load();
   }
   void drop_graphs() { launches_.drop_graphs(); }
@@ -162,9 +160,9 @@ class Stream final : public detail::Stream {
 
   /// The last task. If that was resident, one just like it needs no choice and no new packet.
   struct Last {
-    [[nodiscard]] bool is_repeated_by(const Call& call, const Manner& manner) const {
+    [[nodiscard]] bool is_repeated_by(const Call& call, const Dispatch& dispatch) const {
       return can_repeat && call.kernel.id == kernel && call.extents == extents &&
-             manner.path == path && manner.indirection == nullptr;
+             dispatch.path == path && dispatch.indirection == nullptr;
     }
 
     abi::Packet packet{};
@@ -187,16 +185,16 @@ class Stream final : public detail::Stream {
   }
 
   // stream_placement.cpp
-  Reason place(const Call& call, const Manner& manner);
+  Reason place(const Call& call, const Dispatch& dispatch);
   [[nodiscard]] std::int64_t wait_gain_ns() const;
-  Choice choose(const Call& call, const Manner& manner, Profile& profile);
-  std::optional<Reason> find_obstacle(const Call& call, const Manner& manner, Profile& profile);
-  bool find_need(const Call& call, const Manner& manner);
+  Choice choose(const Call& call, const Dispatch& dispatch, Profile& profile);
+  std::optional<Reason> find_obstacle(const Call& call, const Dispatch& dispatch, Profile& profile);
+  bool find_need(const Call& call, const Dispatch& dispatch);
   [[nodiscard]] u32 barrier_ns(const RunShape& run) const;
   bool wants_launch_sample(const Call& call, Profile& profile);
-  bool try_run_resident(const Call& call, const Manner& manner, Profile& profile,
+  bool try_run_resident(const Call& call, const Dispatch& dispatch, Profile& profile,
                         const Choice& choice);
-  void push(const Call& call, const Manner& manner, Timing timing);
+  void push(const Call& call, const Dispatch& dispatch, Timing timing);
   bool await_ring_room(u32 slots);
   void open_run(const RunShape& shape);
   void close_run(std::optional<Placement::Ending> ending);
@@ -204,7 +202,7 @@ class Stream final : public detail::Stream {
   void renew_run(std::unique_lock<detail::SpinLock>& lock);
 
   // stream.cpp
-  void append_launch(const Call& call, const Manner& manner, Profile& profile, bool measures);
+  void append_launch(const Call& call, const Dispatch& dispatch, Profile& profile, bool measures);
   void issue_or_defer(bool is_urgent);
   void issue_pending(bool even_if_it_blocks);
   bool needs_mark(bool may_wait);

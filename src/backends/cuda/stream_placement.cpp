@@ -13,7 +13,7 @@ using Ending = Placement::Ending;
 constexpr u32 kSamplePeriod = 1024;
 constexpr u32 kSampleTasks = 4;
 
-Reason Stream::submit(const Call& call, const Manner& manner) {
+Reason Stream::submit(const Call& call, const Dispatch& dispatch) {
   if (is_running()) {
     ring_->prefetch();  // First, since another thread may have the next line too.
   }
@@ -28,37 +28,37 @@ Reason Stream::submit(const Call& call, const Manner& manner) {
       close_run(Ending::idle);
     } else if (is_recalled_.load(std::memory_order_relaxed)) [[unlikely]] {
       close_run(Ending::interrupted);
-    } else if (last_.is_repeated_by(call, manner) &&
+    } else if (last_.is_repeated_by(call, dispatch) &&
                resident_tasks_ % kSamplePeriod >= kSampleTasks && ring_->has_counted_room(1) &&
                last_.gain_ns + wait_gain_ns() >= 0) [[likely]] {
       placement_.add(last_.gain_ns + wait_gain_ns(), true);
-      push(call, manner, options_.timed ? Timing::traced : Timing::none);
+      push(call, dispatch, options_.timed ? Timing::traced : Timing::none);
       return last_.reason;
     }
   }
-  return place(call, manner);
+  return place(call, dispatch);
 }
 
-Reason Stream::place(const Call& call, const Manner& manner) {
+Reason Stream::place(const Call& call, const Dispatch& dispatch) {
   Profile& profile = call.kernel.profile(call.extents);
-  Choice choice = choose(call, manner, profile);
+  Choice choice = choose(call, dispatch, profile);
   if (path_of(choice.reason) == Path::resident &&
-      !try_run_resident(call, manner, profile, choice)) {
+      !try_run_resident(call, dispatch, profile, choice)) {
     choice = {Reason::short_stretch};
   }
   if (path_of(choice.reason) == Path::launch) {
-    append_launch(call, manner, profile, choice.measures);
+    append_launch(call, dispatch, profile, choice.measures);
   }
   last_.kernel = call.kernel.id;
   return choice.reason;
 }
 
-/// A wait shows only after its task, and a program that has waited is likely to again.
+/// Whether the host will wait for a task is not known yet. It is likely if it waited for the last.
 std::int64_t Stream::wait_gain_ns() const {
   return habit_.follows_wait() || options_.keep_warm ? kWaitGainNs : 0;
 }
 
-Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& profile) {
+Stream::Choice Stream::choose(const Call& call, const Dispatch& dispatch, Profile& profile) {
   if (!is_running()) {
     stopwatch_.read(completed());
     const std::int64_t busy_ns =
@@ -68,11 +68,11 @@ Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& p
       launches_in_a_row_ = 0;
     }
   }
-  if (const std::optional<Reason> obstacle = find_obstacle(call, manner, profile)) {
+  if (const std::optional<Reason> obstacle = find_obstacle(call, dispatch, profile)) {
     placement_.interrupt(Ending::interrupted);
     return {*obstacle, *obstacle != Reason::may_wait && wants_launch_sample(call, profile)};
   }
-  if (manner.path == Path::resident) {
+  if (dispatch.path == Path::resident) {
     return {Reason::forced_resident};
   }
 
@@ -82,7 +82,7 @@ Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& p
   const std::int64_t gain_ns = profile.gain_ns(issue_ns, barrier_ns(wanted_));
   const std::int64_t total_ns = gain_ns + wait_gain_ns();
   const bool pays = options_.keep_warm ? total_ns > 0 : placement_.add(total_ns, is_running());
-  if (pays || manner.indirection != nullptr) {
+  if (pays || dispatch.indirection != nullptr) {
     return {.reason = Reason::faster_resident, .gain_ns = gain_ns};
   }
   return {total_ns > 0 ? Reason::short_stretch : Reason::faster_launched,
@@ -90,18 +90,18 @@ Stream::Choice Stream::choose(const Call& call, const Manner& manner, Profile& p
 }
 
 /// Why the task has to be launched, whatever its neighbours are.
-std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& manner,
+std::optional<Reason> Stream::find_obstacle(const Call& call, const Dispatch& dispatch,
                                             Profile& profile) {
   Kernel& kernel = call.kernel;
-  const bool is_free = manner.path == Path::automatic && manner.indirection == nullptr;
-  if (manner.path == Path::launch) {
+  const bool is_free = dispatch.path == Path::automatic && dispatch.indirection == nullptr;
+  if (dispatch.path == Path::launch) {
     return Reason::forced_launch;
   }
   const Kernel::Stage stage = kernel.stage();
   if (stage == Kernel::Stage::refused) {
     return Reason::not_adaptable;
   }
-  // A run gives one block the concurrency of a launch, and no more than one.
+  // A kernel that may wait is resident only if it has one block, and is forced or indirect.
   if (kernel.traits().may_wait && (is_free || call.extents.blocks() > 1)) {
     return Reason::may_wait;
   }
@@ -121,7 +121,7 @@ std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& mann
     }
     return Reason::not_adapted_yet;
   }
-  if (!find_need(call, manner)) {
+  if (!find_need(call, dispatch)) {
     return Reason::large_block;
   }
   if (is_free && !(options_.keep_warm && kernel.traits().is_straight)) {
@@ -144,10 +144,10 @@ std::optional<Reason> Stream::find_obstacle(const Call& call, const Manner& mann
 }
 
 /// Sets need_. Returns false if no run can take the task.
-bool Stream::find_need(const Call& call, const Manner& manner) {
+bool Stream::find_need(const Call& call, const Dispatch& dispatch) {
   Demand demand = call.kernel.demand(call.extents);
   // Unordered tasks come in numbers, and run side by side.
-  demand.blocks = std::max<u64>(demand.blocks, manner.ordered ? 1 : kMaxVirtualBlocks);
+  demand.blocks = std::max<u64>(demand.blocks, dispatch.ordered ? 1 : kMaxVirtualBlocks);
   if (demand != demand_) {
     const std::optional<RunShape> need = shape_for(demand, limits());
     if (!need) {
@@ -166,8 +166,7 @@ bool Stream::find_need(const Call& call, const Manner& manner) {
   return true;
 }
 
-/// What the last task takes longer in such a run than in one of its own width, which is what its
-/// profile holds.
+/// The extra barrier time of a task that fits a cluster, in a wider run. Profiles exclude it.
 u32 Stream::barrier_ns(const RunShape& run) const {
   const u32 cluster = std::max(context_.linker.limits().cluster_workers, 1U);
   return need_.workers <= cluster && run.workers > cluster ? kWideBarrierNs : 0;
@@ -192,7 +191,7 @@ bool Stream::wants_launch_sample(const Call& call, Profile& profile) {
           ? true
           : context_.has_launched_enough() &&
                 ++launches_since_sample_ >= (is_wanted ? kFirstSpacing : kLaterSpacing);
-  // Without PTX, nothing would come of it.
+  // A kernel without PTX can never be resident, so it is not timed.
   const Kernel& kernel = call.kernel;
   if (!is_due || !kernel.can_be_batched ||
       (kernel.stage() == Kernel::Stage::refused && !kernel.traits().is_known)) {
@@ -204,14 +203,14 @@ bool Stream::wants_launch_sample(const Call& call, Profile& profile) {
 }
 
 /// Returns false if the ring stays full.
-bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& profile,
+bool Stream::try_run_resident(const Call& call, const Dispatch& dispatch, Profile& profile,
                               const Choice& choice) {
   const bool is_on_trial = profile.is_on_trial();
   const Kernel::Traits traits = call.kernel.traits();
   // One more is for the end of a run that is too small.
-  const u32 slots = 1 + argument_slots(call.arguments.size(), manner.indirection != nullptr);
+  const u32 slots = 1 + argument_slots(call.arguments.size(), dispatch.indirection != nullptr);
   while (ring_ && !ring_->has_counted_room(slots + 1) && !await_ring_room(slots + 1)) [[unlikely]] {
-    if (manner.indirection == nullptr) {
+    if (dispatch.indirection == nullptr) {
       return false;
     }
     check(query() == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : query(), "run a kernel");
@@ -226,13 +225,13 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
   }
 
   describe(last_.packet, call, 0);
-  if (manner.indirection != nullptr) [[unlikely]] {
+  if (dispatch.indirection != nullptr) [[unlikely]] {
     last_.packet.op = abi::Op::indirect_kernel;
     last_.packet.argument_slots = slots - 1;
-    std::memcpy(last_.packet.payload, manner.indirection, sizeof *manner.indirection);
+    std::memcpy(last_.packet.payload, dispatch.indirection, sizeof *dispatch.indirection);
   }
   last_.extents = call.extents;
-  last_.path = manner.path;
+  last_.path = dispatch.path;
   last_.flags = last_.packet.flags;
   last_.reason = choice.reason;
   last_.gain_ns = choice.gain_ns;
@@ -248,23 +247,26 @@ bool Stream::try_run_resident(const Call& call, const Manner& manner, Profile& p
   if (is_on_trial || resident_tasks_ % kSamplePeriod == 0) {
     stopwatch_.read(completed());
   }
-  std::shared_lock<std::shared_mutex> gate;
+  std::shared_lock<std::shared_mutex> admission;
   if (traits.may_wait) {
     note_waiter(ring_->value() + slots, 1);
-    gate = launches_.admit_unproven(ring_->value() + slots);
+    admission = launches_.admit_unproven(ring_->value() + slots);
   }
   const bool measures = is_on_trial || resident_tasks_ % kSamplePeriod < kSampleTasks;
-  push(call, manner, measures ? Timing::measured : options_.timed ? Timing::traced : Timing::none);
+  push(call, dispatch,
+       measures         ? Timing::measured
+       : options_.timed ? Timing::traced
+                        : Timing::none);
   return true;
 }
 
 /// Puts the task that last_ describes in the ring, which has room.
-[[gnu::always_inline]] inline void Stream::push(const Call& call, const Manner& manner,
+[[gnu::always_inline]] inline void Stream::push(const Call& call, const Dispatch& dispatch,
                                                 Timing timing) {
   const bool is_timed = timing != Timing::none;
-  u8 flags = last_.flags | (manner.releases ? abi::kRelease : 0) | (is_timed ? abi::kTimed : 0) |
-             (manner.is_awaited || habit_.expects_wait() ? 0 : abi::kFollowed);
-  if (manner.ordered || is_timed || last_.was_timed) {
+  u8 flags = last_.flags | (dispatch.releases ? abi::kRelease : 0) | (is_timed ? abi::kTimed : 0) |
+             (dispatch.is_awaited || habit_.expects_wait() ? 0 : abi::kFollowed);
+  if (dispatch.ordered || is_timed || last_.was_timed) {
     // One-block tasks all go to the first worker, so they need no barrier between workers.
     const bool has_one_block = call.extents.blocks() == 1;
     flags |= abi::kOrdered | (has_one_block && last_.had_one_block ? 0 : abi::kBarrier);

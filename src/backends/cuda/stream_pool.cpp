@@ -16,19 +16,19 @@ constexpr std::size_t kRoomForGraphs = 64;
 /// For the copies and signals, of the top priority, by which the host lets a kernel go on.
 constexpr std::size_t kLastSpares = 4;
 
-CUstream make_stream(std::pair<int, bool> kind) {
+}  // namespace
+
+CUstream StreamPool::make_stream(Kind kind) {
   CUstream stream = nullptr;
   check(driver().cuStreamCreateWithPriority(
-            &stream, kind.second ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING, kind.first),
+            &stream, kind.blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING, kind.priority),
         "make a stream");
   return stream;
 }
 
-}  // namespace
-
 StreamHandle StreamPool::take(int priority, bool blocking) {
   const ContextScope scope(context_.gpu.context);
-  const std::pair kind{priority, blocking};
+  const Kind kind{priority, blocking};
   for (detail::Backoff backoff(detail::Awaited::thread, Quiescence::kTimeout);;) {
     if (CUstream stream = try_take(kind)) {
       return {stream, [this, kind](CUstream done) {
@@ -45,8 +45,8 @@ StreamHandle StreamPool::take(int priority, bool blocking) {
   }
 }
 
-CUstream StreamPool::try_take(std::pair<int, bool> kind) {
-  const std::size_t kept = kind.first == context_.gpu.top_priority ? 0 : kLastSpares;
+CUstream StreamPool::try_take(Kind kind) {
+  const std::size_t kept = kind.priority == context_.gpu.top_priority ? 0 : kLastSpares;
   if (const std::scoped_lock lock(mutex_); spares_.size() > kept) {
     const auto place = std::min(std::ranges::find(spares_, kind, &Spare::kind), spares_.end() - 1);
     const Spare spare = *place;
@@ -57,9 +57,9 @@ CUstream StreamPool::try_take(std::pair<int, bool> kind) {
     driver().cuStreamDestroy(spare.stream);
     return make_stream(kind);
   }
-  const std::unique_lock gate(context_.waiter_gate, std::try_to_lock);
+  const std::unique_lock exclusion(context_.unproven_work_mutex, std::try_to_lock);
   const bool is_safe =
-      gate && !context_.is_busy(&Stream::may_be_waiting) && !context_.has_foreign_waits();
+      exclusion && !context_.is_busy(&Stream::may_be_waiting) && !context_.has_foreign_waits();
   return is_safe || !was_filled_.load() ? make_stream(kind) : nullptr;
 }
 
@@ -70,7 +70,7 @@ void StreamPool::refill() try {
   const ContextScope scope(context_.gpu.context);
   call_if_nothing_waits(context_, [this] {
     const std::scoped_lock lock(mutex_);
-    for (const std::pair kind{context_.gpu.bottom_priority, false};
+    for (const Kind kind{context_.gpu.bottom_priority, false};
          spares_.size() < kRefilledSpares + kRoomForGraphs;) {
       spares_.push_back({make_stream(kind), kind});
     }

@@ -31,12 +31,19 @@ class StreamPool {
   void refill();
 
  private:
+  struct Kind {
+    bool operator==(const Kind&) const = default;
+
+    int priority;
+    bool blocking;
+  };
   struct Spare {
     CUstream stream;
-    std::pair<int, bool> kind;  // The arguments of take().
+    Kind kind;
   };
 
-  CUstream try_take(std::pair<int, bool> kind);
+  static CUstream make_stream(Kind kind);
+  CUstream try_take(Kind kind);
 
   Context& context_;
   std::mutex mutex_;

@@ -85,9 +85,9 @@ void copy_now(Context& context, void* to, const void* from, std::size_t size_byt
 void fill_now(Context& context, void* to, std::size_t size_bytes,
               std::span<const std::byte> pattern) {
   const ContextScope scope(context.gpu.context);
-  if (size_bytes != 0 && locate(to, size_bytes).on_host()) {
+  if (locate(to, size_bytes).on_host()) {
     cpu::fill_pattern(to, size_bytes, pattern);
-  } else if (size_bytes != 0) {
+  } else {
     const auto calls = context.services.fill(to, size_bytes, pattern);
     run_now(context, {calls.data(), calls.size()}, "fill a buffer");
   }

@@ -6,6 +6,7 @@
 #include <limits>
 #include <thread>
 
+#include "base/integers.hpp"
 #include "base/thread.hpp"
 
 namespace ringlane::opencl {
@@ -153,9 +154,7 @@ class MarkerFollower {
   std::thread thread_;
 };
 
-std::size_t in_whole_pages(std::size_t size_bytes) {
-  return (size_bytes + kBusPageBytes - 1) / kBusPageBytes * kBusPageBytes;
-}
+std::size_t in_whole_pages(std::size_t size_bytes) { return round_up(size_bytes, kBusPageBytes); }
 
 /// Gives `buffer` addresses, for as long as the pin lives. That also keeps `companion`.
 detail::Backend::Mapping adopt_pinned(AddressSpace& memory, Shared<cl_mem> buffer,

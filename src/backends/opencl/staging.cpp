@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/integers.hpp"
 #include "compile/opencl/program.hpp"
 #include "embedded/opencl_merge_cl.hpp"
 
@@ -130,7 +131,7 @@ void Staging::merge_on_device(cl_command_queue queue, const Copy& copy) {
   // Some drivers compile again for each size of group.
   const std::size_t group =
       std::min<std::size_t>(64, context_->property<std::size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
-  const std::size_t threads = (copy.home.size + group - 1) / group * group;
+  const std::size_t threads = round_up(copy.home.size, group);
   check(api().clEnqueueNDRangeKernel(queue, merge_.get(), 1, nullptr, &threads, &group, 0, nullptr,
                                      nullptr),
         kAction);

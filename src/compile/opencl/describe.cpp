@@ -8,6 +8,7 @@
 #include <map>
 #include <ringlane/argument.hpp>
 
+#include "base/integers.hpp"
 #include "compile/element.hpp"
 #include "embedded/opencl_measure_cl.hpp"
 
@@ -208,7 +209,7 @@ std::vector<KernelInfo> describe_kernels(const BuiltProgram& program, const Rebu
       parameter.kind = shape.kind;
       detail::derive_element(parameter);
       parameter.size_bytes = shape.size_bytes;
-      parameter.offset_bytes = (end + shape.alignment - 1) / shape.alignment * shape.alignment;
+      parameter.offset_bytes = round_up(end, shape.alignment);
       end = parameter.offset_bytes + parameter.size_bytes;
     }
   }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/integers.hpp"
 #include "compile/ptx/lexer.hpp"
 
 namespace ringlane::ptx {
@@ -123,9 +124,5 @@ struct Syntax {
 
 /// Throws Error (compile_failed) with the line. `source` must outlive the result.
 Syntax parse_syntax(std::string_view source, std::string_view file_name);
-
-constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 }  // namespace ringlane::ptx

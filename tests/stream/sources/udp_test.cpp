@@ -163,11 +163,12 @@ TEST_F(Udp, TheSameFrameAfterAPauseIsANewAcquisition) {
   listen({.frames = kFrames});
   start();
   // A busy machine may miss a pause, so the frame comes until one was seen.
-  for (int tries = 0; tries < 20 && so_far().pages < 2; ++tries) {
+  u64 tries = 0;
+  for (; tries < 20 && so_far().pages < 2; ++tries) {
     send(frame);
     std::this_thread::sleep_for(tries % 2 == 0 ? 1200ms : 100ms);
   }
-  EXPECT_EQ(finish_after(so_far().offered).pages.at(1).acquisition, 1);
+  EXPECT_EQ(finish_after(tries * frame.size()).pages.at(1).acquisition, 1);
 }
 
 TEST_F(Udp, AHeaderGoesBesideItsPage) {

@@ -12,12 +12,14 @@
 #include "cli/cholesky_report.hpp"
 #include "cli/cholesky_request.hpp"
 #include "cli/mpi/commands.hpp"
-#include "cli/mpi/gather.hpp"
 #include "cli/parse.hpp"
 #include "cli/session.hpp"
+#include "mpi/gather.hpp"
 
 namespace ringlane::cli {
 namespace {
+
+using mpi::detail::from_all;
 
 // A float64 tile of this side is 512 MiB, well within what one message carries.
 constexpr std::uint64_t kMaxBlock = 8192;

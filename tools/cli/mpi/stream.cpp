@@ -13,13 +13,15 @@
 
 #include "base/thread.hpp"
 #include "cli/mpi/commands.hpp"
-#include "cli/mpi/gather.hpp"
 #include "cli/parse.hpp"
 #include "cli/stream/run.hpp"
 #include "cli/stream/signals.hpp"
+#include "mpi/gather.hpp"
 
 namespace ringlane::cli {
 namespace {
+
+using mpi::detail::from_all;
 
 // After another rank's failure, time for the pages in this one's ring.
 constexpr std::chrono::milliseconds kDrainPatience{500};

@@ -5,13 +5,15 @@
 #include <cstdint>
 
 #include "cli/mpi/commands.hpp"
-#include "cli/mpi/gather.hpp"
 #include "cli/mpi/stream.hpp"
 #include "cli/parse.hpp"
 #include "cli/stream/inputs.hpp"
+#include "mpi/gather.hpp"
 
 namespace ringlane::cli {
 namespace {
+
+using mpi::detail::from_all;
 
 bool is_socket(const std::string& source) {
   return has_scheme(source, "udp://") || has_scheme(source, "zmq+tcp://");

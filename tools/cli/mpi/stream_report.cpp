@@ -5,11 +5,13 @@
 #include <array>
 #include <climits>
 
-#include "cli/mpi/gather.hpp"
 #include "cli/mpi/stream.hpp"
+#include "mpi/gather.hpp"
 
 namespace ringlane::cli {
 namespace {
+
+using mpi::detail::from_all;
 
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};

@@ -166,8 +166,8 @@ __device__ __noinline__ void resolve(u32 at) {
   const Indirection::Argument source =
       tests ? Indirection::Argument{indirection.predicate, 0, sizeof(u64)}
             : indirection.arguments[threadIdx.x];
-  // One instruction reads for all lanes, so host memory costs one trip. Half a word is a whole
-  // one's.
+  // One instruction reads for all lanes, so host memory costs one trip. A 4-byte argument is cut
+  // from the aligned word that holds it.
   const auto address = reinterpret_cast<u64>(source.address);
   const u64 word =
       address == 0 ? 0 : abi::load<Order::relaxed>(reinterpret_cast<const u64*>(address & ~u64{7}));

@@ -1,7 +1,7 @@
 // The resident executor. Its three kernels differ only in where their packets come from.
 #include "backends/cuda/device/batch.cuh"
 #include "backends/cuda/device/fetch.cuh"
-#include "backends/cuda/device/lane.cuh"
+#include "backends/cuda/device/list_runner.cuh"
 
 namespace ringlane::executor {
 namespace {
@@ -297,15 +297,15 @@ __device__ __forceinline__ void replay(const ScheduleRun& run, Workers workers,
   u64 rounds = 0;
   bool stops = false;
   do {
-    if (const LaneLayout& lanes = run.lanes;
-        Workers::kWidth == Width::cluster && lanes.levels != 0) {
-      const Lane lane(lanes, counters, rounds);
-      const u32 first = blockIdx.x == 0 ? 0 : lanes.ends[blockIdx.x - 1];
-      run_round(run.packets + first, lanes.ends[blockIdx.x] - first, rounds == 0,
-                [&](u32 count, bool /*is_new*/) { return lane.run(count); });
+    if (const ListLayout& lists = run.lists;
+        Workers::kWidth == Width::cluster && lists.levels != 0) {
+      const ListRunner runner(lists, counters, rounds);
+      const u32 first = blockIdx.x == 0 ? 0 : lists.ends[blockIdx.x - 1];
+      run_round(run.packets + first, lists.ends[blockIdx.x] - first, rounds == 0,
+                [&](u32 count, bool /*is_new*/) { return runner.run(count); });
     } else {
       bool follows_barrier = true;
-      run_round(run.packets, lanes.ends[0], rounds == 0, [&](u32 count, bool is_new) {
+      run_round(run.packets, lists.ends[0], rounds == 0, [&](u32 count, bool is_new) {
         if (is_new) {
           plan_groups(workers, count, run.setup.arena_bytes, follows_barrier);
         }

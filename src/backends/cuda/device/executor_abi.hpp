@@ -7,6 +7,7 @@
 #include <ringlane/device/abi.hpp>
 
 #include "executor/indirection.hpp"
+#include "executor/tuning.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code has no std::array.
 namespace ringlane::executor {
@@ -22,7 +23,7 @@ struct RunState {
     u32 workers;            // How many take part, once that is settled.
     u32 stops;              // A schedule's condition has held.
     alignas(128) u32 arrivals;
-    // The start of a batch; see send_batch(). In a schedule, the lanes' progress.
+    // The start of a batch; see send_batch(). In a schedule, the lists' progress.
     alignas(128) u32 head[kWarpThreads][4];
   };
 
@@ -65,24 +66,24 @@ struct RingRun {
   u32 rereads;  // DeviceOptions::reread_packets.
 };
 
-/// Stands in the place of a packet, before a lane's packets of one level.
-struct LaneStep {
+/// Stands in the place of a packet, before a list's packets of one level.
+struct ListStep {
   struct Item {
     u8 packet;  // Counted from this step, or 0 if the virtual block has nothing to do.
     u8 block;
   };
 
-  u32 needs[kMaxLanes];  // It waits until each other lane has finished so many levels.
-  u32 done;              // If not 0, other lanes wait to hear that this one has finished so many.
+  u32 needs[kMaxLists];  // It waits until each other list has finished so many levels.
+  u32 done;              // If not 0, other workers wait for this count, so it is stored.
   u32 packets;           // To the next step.
   Item items[kMaxVirtualBlocks + 1];  // The last is for the warps that are left over.
 };
-static_assert(sizeof(LaneStep) <= sizeof(abi::Packet));
+static_assert(sizeof(ListStep) <= sizeof(abi::Packet));
 
-/// How a schedule's packets are dealt out. Each lane runs those from the last one's end to its own.
-struct LaneLayout {
-  u32 levels;  // With 0 there are no lanes, and all workers run the packets up to ends[0].
-  u32 ends[kMaxLanes];
+/// How a schedule's packets are dealt out. Each list runs those from the last one's end to its own.
+struct ListLayout {
+  u32 levels;  // With 0 there are no lists, and all workers run the packets up to ends[0].
+  u32 ends[kMaxLists];
   u32 block_threads;  // What each virtual block has,
   u32 block_bytes;    // and its part of the arena.
 };
@@ -98,7 +99,7 @@ struct ScheduleOutcome {
 struct ScheduleRun {
   RunSetup setup;
   const abi::Packet* packets;
-  LaneLayout lanes;
+  ListLayout lists;
   u64 rounds;
   const abi::SignalPort* signal;  // If not null, the rounds end once it compares as `until` says.
   u64 until_value;

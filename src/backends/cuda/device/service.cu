@@ -102,7 +102,7 @@ extern "C" __global__ void ringlane_copy(u8* to, const u8* from, u64 size_bytes,
 
 /// Its grid fills the GPU, so all its blocks run at once unless another kernel has one there. Then
 /// the last starts only once another has given up, and sets the word. Only one runs at a time.
-extern "C" __global__ void ringlane_look_for_kernels(volatile u64* found) {
+extern "C" __global__ void ringlane_probe_kernels(volatile u64* found) {
   constexpr u32 kMaxPolls = 100;  // About 100 us.
   static __device__ u64 arrivals;
   static __device__ volatile u64 given_up;

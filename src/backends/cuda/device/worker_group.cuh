@@ -16,8 +16,7 @@ class OneWorker {
   __device__ __forceinline__ static u32 size() { return 1; }
   __device__ __forceinline__ static void arrive(Barrier local) { local.sync(); }
   __device__ __forceinline__ static void wait(Barrier /*local*/) {}
-  /// As wait(), for a worker that needs nothing from the others before it next hears from the
-  /// first.
+  /// As wait(), for a worker that needs nothing from the others before the first one's next batch.
   __device__ __forceinline__ static void pass() {}
 };
 

@@ -10,9 +10,24 @@
 #include <ringlane/time.hpp>
 #include <vector>
 
-#include "runtime/backend.hpp"
+#include "base/wait.hpp"
 
 namespace ringlane::detail {
+
+/// The device's clock was `device_ns` at some moment between two readings of CLOCK_MONOTONIC.
+struct ClockSample {
+  std::uint64_t device_ns = 0;
+  std::int64_t before_ns = 0;
+  std::int64_t after_ns = 0;
+  std::uint64_t step_ns = 1;  ///< The device clock's resolution.
+
+  [[nodiscard]] std::int64_t width_ns() const { return after_ns - before_ns; }
+  /// For a device whose clock is the host's.
+  static ClockSample of_host() {
+    const std::int64_t now = now_ns();
+    return {static_cast<std::uint64_t>(now), now, now};
+  }
+};
 
 /// The map is a chain of straight segments that passes through the samples. A new sample changes
 /// only the part that nobody has asked about yet, so answers stay valid and stay in order.

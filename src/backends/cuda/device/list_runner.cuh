@@ -1,15 +1,16 @@
-// A lane of a schedule: a worker of a cluster that has packets of its own.
+// Running one worker's list of a schedule's packets.
 #pragma once
 
 #include "backends/cuda/device/batch.cuh"
 
 namespace ringlane::executor {
 
-/// Between two steps, one spare warp tells the other lanes how far this one is, and another has
-/// looked how far they are, while the rest worked.
-class Lane {
+/// While most warps run a step, one spare warp loads the other workers' progress. After the step,
+/// another stores this worker's.
+class ListRunner {
  public:
-  __device__ __forceinline__ Lane(const LaneLayout& layout, RunState::Counters& counters, u32 round)
+  __device__ __forceinline__ ListRunner(const ListLayout& layout, RunState::Counters& counters,
+                                        u32 round)
       : layout_(layout), counters_(counters), earlier_levels_(round * layout.levels) {}
 
   /// Runs the steps that lie whole in the first `count` staged packets. Returns their packets.
@@ -21,12 +22,12 @@ class Lane {
     const u32 arena = kept_in_register(arena_address() + number * layout_.block_bytes);
     u32 at = 0;
     while (at < count) {
-      const auto& step = reinterpret_cast<const LaneStep&>(staged[at]);
+      const auto& step = reinterpret_cast<const ListStep&>(staged[at]);
       const u32 next = at + step.packets;
       if (next > count) {
         break;
       }
-      const LaneStep::Item item = step.items[number];
+      const ListStep::Item item = step.items[number];
       const Packet& packet = staged[at + item.packet];
       const u32 threads = (packet.threads + kWarpThreads - 1) & ~(kWarpThreads - 1);
       const bool is_busy = item.packet != 0 && thread < threads;
@@ -42,10 +43,10 @@ class Lane {
   }
 
  private:
-  __device__ __forceinline__ void meet(const LaneStep& step) const {
-    const bool looks = threadIdx.x >= blockDim.x - kMaxLanes;
+  __device__ __forceinline__ void meet(const ListStep& step) const {
+    const bool looks = threadIdx.x >= blockDim.x - kMaxLists;
     const bool has_met = __syncthreads_and(!looks || is_reached(step));
-    if (threadIdx.x == blockDim.x - kLaneSpareWarps * kWarpThreads && step.done != 0) {
+    if (threadIdx.x == blockDim.x - kListSpareWarps * kWarpThreads && step.done != 0) {
       abi::store<Order::release>(progress_of(blockIdx.x), earlier_levels_ + step.done);
     }
     if (!has_met) {
@@ -59,13 +60,13 @@ class Lane {
     return &counters_.head[2 * rank][3];
   }
 
-  __device__ __forceinline__ bool is_reached(const LaneStep& step) const {
-    const u32 other = threadIdx.x % kMaxLanes;
+  __device__ __forceinline__ bool is_reached(const ListStep& step) const {
+    const u32 other = threadIdx.x % kMaxLists;
     const u32 need = step.needs[other];
     return need == 0 || load_at_gpu_scope(progress_of(other)) >= earlier_levels_ + need;
   }
 
-  const LaneLayout& layout_;
+  const ListLayout& layout_;
   RunState::Counters& counters_;
   u32 earlier_levels_;
 };
