@@ -45,6 +45,7 @@ ringlane_layer(ringlane_stream
   plan.cpp
   plugins.cpp
   producer.cpp
+  publisher.cpp
   replies.cpp
   reply_targets.cpp
   ring_reader.cpp

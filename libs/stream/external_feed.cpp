@@ -15,6 +15,7 @@ class ExternalFeed {
  public:
   explicit ExternalFeed(PipelineState& pipeline)
       : pipeline_(pipeline),
+        publisher_(*pipeline.publisher_),
         source_(*pipeline.external_),
         reader_(*pipeline.reader_),
         count_(pipeline.options_.count) {}
@@ -54,7 +55,7 @@ class ExternalFeed {
   }
 
   [[nodiscard]] bool is_abandoned() const {
-    return pipeline_.closed_.load() || pipeline_.abandoned_.load();
+    return publisher_.is_closed() || pipeline_.abandoned_.load();
   }
 
   bool has_ended() {
@@ -68,7 +69,7 @@ class ExternalFeed {
 
   /// Publishes the next page, unless it lies past Options::count. Returns false if no slot is free.
   bool try_take() {
-    const std::optional<std::uint32_t> slot = pipeline_.freed_.pop();
+    const std::optional<std::uint32_t> slot = publisher_.try_take_slot();
     if (!slot) {
       return false;
     }
@@ -77,12 +78,10 @@ class ExternalFeed {
     skip_to(note.sequence);
     if (next_sequence_ < count_) {
       pipeline_.memory_->record(*slot).note = note;
-      const std::scoped_lock lock(pipeline_.submit_lock_);
-      pipeline_.submit({.slot = *slot,
-                        .data = reader_.place_of(taken_),
-                        .bytes = note.bytes,
-                        .sequence = note.sequence});
-      in_use_.push_back(pipeline_.page_states_[*slot].progress.last);
+      in_use_.push_back(publisher_.publish_in_place({.slot = *slot,
+                                                     .data = reader_.place_of(taken_),
+                                                     .bytes = note.bytes,
+                                                     .sequence = note.sequence}));
       ++next_sequence_;
       ++taken_;
     }
@@ -116,12 +115,13 @@ class ExternalFeed {
   void skip_to(std::uint64_t sequence) {
     sequence = std::min(sequence, count_);
     if (sequence > next_sequence_) {
-      pipeline_.drops_[static_cast<std::size_t>(Drop::ring_full)] += sequence - next_sequence_;
+      pipeline_.counts_.drop(Drop::ring_full, sequence - next_sequence_);
       next_sequence_ = sequence;
     }
   }
 
   PipelineState& pipeline_;
+  Publisher& publisher_;
   ExternalSource& source_;
   RingReader& reader_;
   std::uint64_t count_;

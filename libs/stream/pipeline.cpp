@@ -108,7 +108,8 @@ PipelineState::PipelineState(const Device& device, Options options)
   }
   outputs_->start();
   options_.stages.clear();  // The chain lets go of constants once they are replaced.
-  totals_.ring_pages = reader_ ? reader_->ring().count : options_.pages;
+  delivery_.emplace(Delivery::Parts{options_, *publisher_, *memory_, *outputs_, replier_, warnings_,
+                                    external_ != nullptr});
   start_threads();
 }
 
@@ -119,7 +120,7 @@ void PipelineState::choose_ring() {
       external_->run(producer_);  // Refuses.
     }
   }
-  totals_.uncounted_losses = external_ && !external_->counts_losses();
+  counts_losses_ = !external_ || external_->counts_losses();
   if (options_.overflow == Overflow::newest) {
     if (external_) {
       options_.sources = {take_newest_pages(std::exchange(external_, nullptr), device_, options_)};
@@ -136,13 +137,7 @@ void PipelineState::make_slots() {
                   : options_.pages;
   plan_.emplace(device_, options_, is_external && options_.copy_pages);
   memory_.emplace(device_, options_, *plan_, slots, is_external);
-  chain_.emplace(device_, options_, *plan_, *memory_);
-  page_states_.resize(slots);
-  published_.resize(slots);
-  freed_.resize(slots);
-  for (u32 slot = 0; slot < slots; ++slot) {
-    freed_.push(slot);
-  }
+  publisher_.emplace(device_, options_, *plan_, *memory_, counts_);
 }
 
 void PipelineState::open_sinks() {
@@ -164,7 +159,8 @@ void PipelineState::open_sinks() {
 
 /// A run that may lose pages does not wait long for a reader, once its input has ended.
 bool PipelineState::sinks_give_up() {
-  const bool ending = stopping_.load() || closed_.load() || offered_.load() == options_.count ||
+  const bool ending = stopping_.load() || publisher_->is_closed() ||
+                      counts_.offered.load() == options_.count ||
                       (!options_.sources.empty() && running_sources_.load() == 0);
   if (options_.overflow != Overflow::block && ending && sinks_deadline_ns_ == 0) {
     sinks_deadline_ns_ = now_ns() + std::chrono::nanoseconds(kReaderPatience).count();
@@ -192,8 +188,10 @@ PipelineState::~PipelineState() {
   const bool has_input = options_.sources.empty() || running_sources_.load() != 0;
   has_input && !producer_.stopping() ? stop_as_failed() : stop();
   std::unique_lock lock(mutex_);
-  for (u64 seen = totals_.pages; !end_.wait_for(lock, kPatience, [&] { return ended_; });) {
-    if (std::exchange(seen, totals_.pages) == totals_.pages) {
+  for (std::uint64_t seen = delivery_->totals().pages;
+       !end_.wait_for(lock, kPatience, [&] { return ended_; });) {
+    if (const std::uint64_t pages = delivery_->totals().pages;
+        std::exchange(seen, pages) == pages) {
       keeps_outputs_ = keeps_outputs_.value_or(false);
       abandoned_.store(true);
     }
@@ -225,6 +223,74 @@ void PipelineState::run_source(std::size_t index) {
     fail(std::current_exception());
   }
   --running_sources_;
+}
+
+void PipelineState::run_delivery() {
+  try {
+    pin_thread(0);
+    delivery_->run([this] { return input_has_ended(); }, abandoned_);
+  } catch (...) {
+    fail(std::current_exception());
+  }
+  publisher_->close();
+  // A source may touch what its caller owns, so the pipeline has not ended until they all have.
+  for (Backoff backoff(Awaited::thread); running_sources_.load() != 0;) {
+    backoff.pause();
+  }
+  await_stages();
+  if (external_) {
+    external_->close();
+  }
+  close_outputs();
+  const std::scoped_lock lock(mutex_);
+  ended_ = true;
+  end_.notify_all();
+}
+
+bool PipelineState::input_has_ended() {
+  const auto all_counted = [&] {
+    const Statistics now = statistics();
+    return now.completed + now.total_dropped() + counts_.passed_over.load() == options_.count;
+  };
+  const bool ended =
+      options_.sources.empty()
+          ? stopping_.load() || (counts_.offered.load() == options_.count && all_counted())
+          : running_sources_.load() == 0;
+  if (ended) {
+    publisher_->finish();
+  }
+  return ended;
+}
+
+/// After a failure, stages may still be using the caller's memory.
+void PipelineState::await_stages() {
+  for (const Task& task : publisher_->last_tasks()) {
+    for (Backoff backoff(Awaited::input); !task.done() && !abandoned_.load();) {
+      backoff.pause();
+    }
+    if (!task.done()) {
+      task.on_completion([mappings = external_](const std::exception_ptr&) {});
+    }
+  }
+}
+
+void PipelineState::close_outputs() {
+  std::unique_lock lock(mutex_);
+  const bool went_well = !failure_ && !abandoned_.load();
+  lock.unlock();
+  try {
+    if (went_well) {
+      memory_->guards().check_all(warnings_);
+    }
+  } catch (...) {
+    fail(std::current_exception());
+  }
+  lock.lock();
+  const bool keeps = keeps_outputs_.value_or(!failure_);
+  lock.unlock();
+  if (const std::exception_ptr error = outputs_->close(!keeps)) {
+    fail(error);
+  }
 }
 
 void PipelineState::fail(std::exception_ptr error) {
@@ -270,29 +336,27 @@ bool PipelineState::wait(Timeout timeout) {
   return true;
 }
 
-void PipelineState::set_constants(std::size_t stage, const std::vector<Constant>& constants) {
-  const std::scoped_lock lock(submit_lock_);
-  submit_batch();
-  chain_->set_constants(stage, constants);
-}
-
 Statistics PipelineState::statistics() {
   std::unique_lock lock(mutex_);
-  Statistics now = totals_;
   const bool ended = ended_;
   lock.unlock();
+  Statistics now = delivery_->totals();
+  now.ring_pages = reader_ ? reader_->ring().count : options_.pages;
+  now.uncounted_losses = !counts_losses_;
   // What was offered is read last, so that it is never less than the sum of its parts.
-  std::ranges::transform(drops_, now.drops.begin(), [](const auto& count) { return count.load(); });
-  now.missing = missing_.load();
+  std::ranges::transform(counts_.drops, now.drops.begin(),
+                         [](const auto& count) { return count.load(); });
+  now.missing = counts_.missing.load();
   if (!external_) {
-    now.pending_pages = published_.pushed() - now.pages;
-    const u64 passed_over = passed_over_.load();
-    now.offered = offered_.load() - passed_over;
+    now.pending_pages = publisher_->published_pages() - now.pages;
+    const std::uint64_t passed_over = counts_.passed_over.load();
+    now.offered = counts_.offered.load() - passed_over;
     return now;
   }
-  if (const u64 marker = std::min(reader_->ring().published(), options_.count);
+  if (const std::uint64_t marker = std::min(reader_->ring().published(), options_.count);
       !ended && marker > now.pages) {
-    now.pending_pages = std::min<u64>(marker - now.pages, now.ring_pages + page_states_.size());
+    now.pending_pages =
+        std::min<std::uint64_t>(marker - now.pages, now.ring_pages + publisher_->slots());
   }
   now.offered = now.completed + now.total_dropped() + now.pending_pages;
   return now;

@@ -155,6 +155,11 @@ class Binder {
     refuse(fmt::format("it was given {}; pass {}", given, wanted));
   }
 
+  [[noreturn]] void refuse_size(std::size_t given) const {
+    refuse(fmt::format("it takes {} bytes and was given {}; declare the type alike on both sides",
+                       parameter_.size_bytes, given));
+  }
+
   void require_here(const DeviceState& device) const {
     if (&device != &kernel_.program->device()) {
       refuse(fmt::format("it belongs to another Device ({}); copy it, or make it on this one",
@@ -265,8 +270,7 @@ class Binder {
 
   void bind_bytes(const void* bytes, std::size_t size) const {
     if (size != parameter_.size_bytes) {
-      refuse(fmt::format("it takes {} bytes and was given {}; declare the type alike on both sides",
-                         parameter_.size_bytes, size));
+      refuse_size(size);
     }
     if (size == sizeof(u64)) {
       std::memcpy(target_, bytes, sizeof(u64));  // With a constant size, it is no call.

@@ -283,6 +283,13 @@ TEST_P(BlockKernels, StaticAndDynamicSharedMemoryTogether) {
   EXPECT_EQ(download<double>(out), expected);
 }
 
+TEST_P(CudaBlockKernels, SharedArraysKeepTheirAlignment) {
+  constexpr int kBlocks = 20;
+  const Buffer out = upload(Ints(std::size_t{3} * kBlocks, -1));
+  run("aligned_arrays", {kBlocks, 3}, out, {out});
+  EXPECT_EQ(download<int>(out), Ints(std::size_t{3} * kBlocks, 0));
+}
+
 TEST_P(CudaBlockKernels, FortyKibibytesOfSharedMemory) {
   const auto values = random<int>(3 * 10240, 1e6);
   const Buffer out = upload(values);

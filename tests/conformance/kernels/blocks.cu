@@ -316,6 +316,19 @@ __global__ void both_kinds_of_shared(const int* in, double* out) {
   out[base + t] = large[blockDim.x - 1 - t] + small[(t + 1) % blockDim.x];
 }
 
+/// Writes by how much each array is off its alignment.
+__global__ void aligned_arrays(int* out) {
+  __shared__ char odd[3];
+  __shared__ __align__(64) char first[70];
+  __shared__ __align__(128) char second[130];
+  const char* arrays[] = {odd, first, second};
+  const unsigned alignments[] = {1, 64, 128};
+  // The compiler would take the alignment on trust, if it knew which array this is.
+  const int which = threadIdx.x;
+  out[3 * blockIdx.x + which] =
+      reinterpret_cast<unsigned long long>(arrays[which]) % alignments[which];
+}
+
 /// Uses 40 KiB, so that it and the other kernels cannot each have shared memory of their own.
 __global__ void reverse_large(int* values) {
   constexpr int kCount = 10240;
