@@ -43,6 +43,11 @@ const std::vector<Container>& containers() {
       {"LZ4", {".lz4"}, {"\x04\x22\x4d\x18"}, kUnpack},
       {"compress", {".Z"}, {}, kUnpack},
       {"xz", {".xz"}, {"\xfd\x37zXZ"}, kUnpack},
+      // Its header has no signature, and raw data may well start as it does.
+      {"LZMA", {".lzma", ".tlz"}, {}, kUnpack},
+      {"lzip", {".lz"}, {"LZIP\x01"}, kUnpack},
+      {"lzop", {".lzo"}, {"\x89LZO"}, kUnpack},
+      {"Brotli", {".br"}, {}, kUnpack},
       {"zstd", {".zst"}, {"\x28\xb5\x2f\xfd"}, kUnpack},
   };
   return known;
@@ -78,6 +83,10 @@ const Container* container_starting(std::string_view bytes) {
   const std::string_view later = bytes.substr(std::min(kTarOffsetBytes, bytes.size()));
   if (later.starts_with("ustar\0"sv) || later.starts_with("ustar  \0"sv)) {
     return container_named("archive.tar");
+  }
+  // LZMA's usual settings, and a dictionary of whole 64 KiB.
+  if (bytes.starts_with("\x5d\0\0"sv)) {
+    return container_named("stream.lzma");
   }
   const auto found = std::ranges::find_if(containers(), [&](const Container& container) {
     return std::ranges::any_of(container.signatures,

@@ -131,9 +131,18 @@ class CholeskyTest(CommandTest):
             for data in packed.getvalue(), gzip.compress(packed.getvalue()):
                 self.write("b", data)
                 self.refused(["cholesky", "b"], "(tar)", "unpack")
-        for name, data in ("bzip2", bz2.compress(text)), ("xz", lzma.compress(text)):
+        for name, data in [
+            ("bzip2", bz2.compress(text)),
+            ("xz", lzma.compress(text)),
+            ("LZMA", lzma.compress(text, lzma.FORMAT_ALONE)),
+            ("lzip", b"LZIP\x01\x0c\0"),
+            ("lzop", b"\x89LZO\0\r\n\x1a\n"),
+        ]:
             self.write("b.mtx", data)
             self.refused(["cholesky", "b.mtx"], name, "unpack")
+        unusual = [{"id": lzma.FILTER_LZMA1, "lc": 0}]
+        self.write("c.mtx.lzma", lzma.compress(text, lzma.FORMAT_ALONE, filters=unusual))
+        self.refused(["cholesky", "c.mtx.lzma"], "(LZMA)", "unpack")
         self.refused(["cholesky", "a.mtx", "-o", "l.npz"], "not compressed")
 
     def test_an_entry_that_is_not_finite_is_named(self):
