@@ -182,7 +182,9 @@ class Factors:
         )
         for matrix, pivot in enumerate(info):
             if pivot != 0 and downdate:
-                cause = f"the downdate would spoil pivot {pivot}, so the factor is as it was"
+                cause = (
+                    f"pivot {pivot} would not be positive after the downdate, so nothing changed"
+                )
                 raise NotPositiveDefinite(pivot, self._index(matrix), cause)
             if pivot != 0:
                 where = f" for matrix {list(self._index(matrix))}" if self.shape[:-2] else ""

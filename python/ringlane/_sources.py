@@ -11,7 +11,7 @@ from typing import Literal
 from . import _core
 from ._errors import InvalidArgument, natural
 
-_SLICE_SECONDS = 0.1  # Ctrl-C is heard between slices.
+_SLICE_SECONDS = 0.1  # Ctrl-C is handled between slices.
 _ALL_PARTS = (1 << 64) - 1
 
 

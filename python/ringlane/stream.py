@@ -6,6 +6,7 @@ with Pipeline(device, [stage], source=open_packets("udp://0.0.0.0:50001")) as pi
         ...
 """
 
+import contextlib
 import itertools
 import mmap
 import threading
@@ -56,7 +57,7 @@ __all__ = [
 ]
 
 _BACKLOG_BYTES = 64 << 20
-_SLICE_SECONDS = 0.1  # Ctrl-C is heard between slices.
+_SLICE_SECONDS = 0.1  # Ctrl-C is handled between slices.
 _CLOSE_SLICES = 20  # A pipeline that delivers nothing for so long is abandoned.
 
 
@@ -121,6 +122,12 @@ def _page_of(given: Any) -> tuple[NDArray[Any], int]:
     return array, 0 if plain else element_code(array.dtype)
 
 
+def _name_thread() -> None:
+    """Gives profilers the thread's name, which Python before 3.14 keeps to itself."""
+    with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as comm:
+        comm.write(threading.current_thread().name)
+
+
 class _PageWriter:
     """Checks Python's pages, and offers them."""
 
@@ -143,6 +150,7 @@ class _PageWriter:
     def feed(
         self, core: _core.Pipeline, pages: Iterable[Any], failures: list[BaseException]
     ) -> None:
+        _name_thread()
         try:
             for frame_id, page in enumerate(pages):
                 self.write(core, page, frame_id)
@@ -256,7 +264,7 @@ class Pipeline:
         if source is not None and not isinstance(source, Source):
             arguments = self._core, source, self._failures
             feed = self._writer.feed
-            threading.Thread(target=feed, args=arguments, name="ringlane", daemon=True).start()
+            threading.Thread(target=feed, args=arguments, name="rl:feeder", daemon=True).start()
 
     def write(self, page: Any, *, frame_id: int = 0) -> bool:
         """Offers a copy of an array or bytes as one page. Returns whether it was published."""
@@ -268,7 +276,7 @@ class Pipeline:
 
     def results(self) -> Iterator[Result]:
         """A Result for every page, until the input has ended. Raises what made it fail."""
-        while (core := self._running) and (item := self._heard(core.next)):
+        while (core := self._running) and (item := self._noting_failure(core.next)):
             if isinstance(item, list):
                 warn(item)
                 continue
@@ -287,7 +295,7 @@ class Pipeline:
         """Waits until the input has ended. It is in place of iterating: results are thrown away."""
         core = self._core
         core.discard_results()
-        while not self._heard(core.wait, _SLICE_SECONDS):
+        while not self._noting_failure(core.wait, _SLICE_SECONDS):
             warn(core.take_warnings())
         self._report()
         return self.statistics()
@@ -340,7 +348,7 @@ class Pipeline:
         """The addresses that rows are sent from, and once it is closed the files it has written."""
         if self._running is None:
             return [name for sink in self._sinks for name in sink.outputs()]
-        return self._addresses
+        return list(self._addresses)
 
     @property
     def _core(self) -> _core.Pipeline:
@@ -348,7 +356,7 @@ class Pipeline:
             raise InvalidArgument("the pipeline is closed")
         return self._running
 
-    def _heard(self, wait: Callable[..., Any], *arguments: object) -> Any:
+    def _noting_failure(self, wait: Callable[..., Any], *arguments: object) -> Any:
         """Notes a failure, so that closing does not raise it again."""
         try:
             return wait(*arguments)

@@ -1,5 +1,8 @@
 // Devices and programs. Descriptions leave as dictionaries, for the dataclasses of _info.py.
+#include <pthread.h>
+
 #include <future>
+#include <thread>
 
 #include "call.hpp"
 
@@ -71,7 +74,7 @@ nb::object describe_kernel(const PyKernel& kernel) {
                     "reason"_a = info.reason, "required_block"_a = required);
 }
 
-/// Runs `compile` on a thread of its own, so that this one hears Ctrl-C. A compiler cannot be
+/// Runs `compile` on a thread of its own, so that this one handles Ctrl-C. A compiler cannot be
 /// interrupted, so it is then left to finish, and `compile` must own all that it uses.
 template <class Compile>
 auto compile_interruptibly(Compile compile) {
@@ -79,7 +82,10 @@ auto compile_interruptibly(Compile compile) {
   refuse_if_forked();
   std::packaged_task task(std::move(compile));
   auto result = task.get_future();
-  std::thread(std::move(task)).detach();
+  std::thread([task = std::move(task)]() mutable {
+    pthread_setname_np(pthread_self(), "rl:compile");
+    task();
+  }).detach();
   const auto is_ready = [&] {
     return without_gil([&] { return result.wait_for(kSlice) == std::future_status::ready; });
   };

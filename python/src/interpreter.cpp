@@ -158,10 +158,10 @@ void translate(const std::exception_ptr& exception, void* /*context*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    failures_heard += error.code() != ErrorCode::invalid_argument ? 1 : 0;
+    failures_reported += error.code() != ErrorCode::invalid_argument ? 1 : 0;
     raise_error(error);
   } catch (const Raised& raised) {
-    ++failures_heard;
+    ++failures_reported;
     const nb::handle value = raised.exception.get();
     PyErr_SetObject(value.type().ptr(), value.ptr());
   }

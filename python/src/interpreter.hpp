@@ -85,8 +85,9 @@ std::function<void()> host_function(nb::handle function);
 void await_at_exit(const Task& task);
 [[nodiscard]] bool in_host_function();
 
-/// How often Python was told of a failure, or cancelled a task. Guarded by the GIL.
-inline std::uint64_t failures_heard = 0;
+/// How often a failure has been reported to Python, or Python has cancelled a task. Guarded by the
+/// GIL.
+inline std::uint64_t failures_reported = 0;
 
 /// Sets Python's error from the C++ exception that is being handled.
 void raise_current() noexcept;
@@ -101,7 +102,7 @@ void check_signals();
 /// `error`, which came of a wait's last slice, as if the wait had been one piece.
 Error whole_timeout(const Error& error, double seconds);
 
-/// Calls `wait(timeout)` without the GIL, in slices, so that Ctrl-C is heard. `wait` throws when
+/// Calls `wait(timeout)` without the GIL, in slices, so that Ctrl-C is handled. `wait` throws when
 /// its time runs out.
 template <class Wait>
 auto interruptibly(Seconds seconds, const Wait& wait) {
@@ -128,7 +129,7 @@ auto interruptibly(Seconds seconds, const Wait& wait) {
   }
 }
 
-/// Polls `ready` without the GIL, and hears Ctrl-C meanwhile.
+/// Polls `ready` without the GIL, and handles Ctrl-C meanwhile.
 void poll_until(const std::function<bool()>& ready);
 
 /// Hooks into exit, fork and nanobind's exceptions.

@@ -8,9 +8,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <deque>
 #include <ringlane/ringlane.hpp>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -46,7 +46,7 @@ class Users {
  public:
   /// A task replaces the one before it in the same `order`, unless that is 0.
   void add(std::uint64_t order, const Task& task) {
-    forget_if_heard();
+    forget_if_reported();
     if (order != 0 && !uses_.empty() && uses_.back().order == order) {
       uses_.back().task = task;
       return;
@@ -58,10 +58,10 @@ class Users {
     uses_.push_back({order, task});
   }
 
-  /// What a reader must wait for. A task that has ended counts too, in case it failed, unless the
-  /// program has heard of a failure since.
+  /// What a reader must wait for. A task that has ended counts too, in case it failed, unless a
+  /// failure has been reported to the program since.
   [[nodiscard]] std::vector<Task> to_await() {
-    forget_if_heard();
+    forget_if_reported();
     std::vector<Task> tasks;
     std::ranges::transform(uses_, std::back_inserter(tasks), &Use::task);
     return tasks;
@@ -77,14 +77,14 @@ class Users {
     std::erase_if(uses_, [](const Use& use) { return use.task.done(); });
   }
 
-  void forget_if_heard() {
-    if (std::exchange(failures_heard_before_, failures_heard) != failures_heard) {
+  void forget_if_reported() {
+    if (std::exchange(failures_reported_before_, failures_reported) != failures_reported) {
       forget_ended();
     }
   }
 
   std::vector<Use> uses_;
-  std::uint64_t failures_heard_before_ = 0;
+  std::uint64_t failures_reported_before_ = 0;
 };
 
 using UsersOfBuffers = std::vector<std::shared_ptr<Users>>;
@@ -124,20 +124,23 @@ struct PyTask {
 
 struct PyGraph : Held<Graph> {
   using Held::Held;
+  PyGraph(PyGraph&& other) noexcept
+      : Held(static_cast<Held&&>(other)), buffers(std::move(other.buffers)) {}
 
   /// The graph, once no other thread is submitting it.
   [[nodiscard]] Graph& usable() const {
     refuse_if_forked();
-    while (submitting) {
-      check_signals();
-      const Unlocked unlocked;
-      std::this_thread::yield();
+    while (is_submitting()) {
+      poll_until([this] { return !is_submitting(); });
     }
     return **this;
   }
 
+  [[nodiscard]] bool is_submitting() const { return submitting.load(std::memory_order_relaxed); }
+
   std::map<std::uint32_t, UsersOfBuffers> buffers;  ///< By node.
-  bool submitting = false;
+  /// Written with the GIL. Relaxed: a thread that polls it without the GIL reads it again with it.
+  std::atomic<bool> submitting{false};
 };
 
 class PyQueue : public Held<Queue> {
@@ -172,7 +175,7 @@ class PyQueue : public Held<Queue> {
     Task task;
   };
 
-  /// Waits where Ctrl-C is heard, so that the queue is seldom full when C++ is called.
+  /// Waits where Ctrl-C is handled, so that the queue is seldom full when C++ is called.
   void make_room();
   void note(const Task& task, const UsersOfBuffers& buffers);
 

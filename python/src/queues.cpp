@@ -70,9 +70,9 @@ PyType_Slot queue_slots[] = {{Py_tp_methods, queue_methods}, {}};
 PyTask submit_graph(PyQueue& self, const TaskOptions& options, PyGraph& graph,
                     const Held<Condition>* until, std::uint64_t max_rounds) {
   const Graph& work = graph.usable();
-  graph.submitting = true;
-  const std::unique_ptr<bool, void (*)(bool*)> afterwards(&graph.submitting,
-                                                          [](bool* flag) { *flag = false; });
+  graph.submitting.store(true, std::memory_order_relaxed);
+  const auto clear = [](PyGraph* it) { it->submitting.store(false, std::memory_order_relaxed); };
+  const std::unique_ptr<PyGraph, decltype(clear)> afterwards(&graph);
   UsersOfBuffers buffers;
   for (const auto& [node, its] : graph.buffers) {
     buffers.insert(buffers.end(), its.begin(), its.end());

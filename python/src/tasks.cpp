@@ -30,7 +30,7 @@ void bind_task(nb::module_& module) {
       .def(
           "cancel",
           [](const PyTask& self) {
-            ++failures_heard;
+            ++failures_reported;
             return without_gil([&] { return self.task.cancel(); });
           },
           "Makes the task and its dependants fail with Cancelled. False if it has started.")

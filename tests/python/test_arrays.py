@@ -96,7 +96,7 @@ class Buffers(DeviceTest):
             getattr(self.counter, write)(value)
             self.assertEqual(self.counter.numpy(), 100)
 
-    def test_reading_raises_a_failure_that_nobody_has_heard_of(self):
+    def test_reading_raises_a_failure_that_has_not_been_reported(self):
         for read in rl.Buffer.numpy, np.asarray:
             buffer, gate = self.device.zeros(1, np.int32, memory="host"), self.device.make_signal()
             self.queue.host(lambda: 1 / 0, waits=gate.at_least(1))

@@ -26,7 +26,7 @@ class Process(ScriptTest):
     def setUp(self):
         opened()  # Fills the cache of kernels.
 
-    def test_every_wait_hears_ctrl_c(self):
+    def test_every_wait_handles_ctrl_c(self):
         waits = """
         def for_ever(call):
             while True:
@@ -43,12 +43,12 @@ class Process(ScriptTest):
                 threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
                 wait()
             except KeyboardInterrupt:
-                print("heard")
+                print("handled")
         """
-        self.assertEqual(self.script(SETUP + waits, NEVER_RAN).split(), ["heard"] * 9)
+        self.assertEqual(self.script(SETUP + waits, NEVER_RAN).split(), ["handled"] * 9)
 
-    def test_compiling_hears_ctrl_c(self):
-        # The source is a pipe, so compiling cannot end before the signal has been heard.
+    def test_compiling_handles_ctrl_c(self):
+        # The source is a pipe, so compiling cannot end before the signal has been handled.
         compiling = """
         import os, signal, tempfile, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -60,9 +60,31 @@ class Process(ScriptTest):
                 threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
                 device.compile_file(source)
             except KeyboardInterrupt:
-                print("heard")
+                print("handled")
         """
-        self.assertEqual(self.script(compiling).split(), ["heard"])
+        self.assertEqual(self.script(compiling).split(), ["handled"])
+
+    def test_threads_have_names_for_profilers(self):
+        # Each thread waits for its input, so it lives until its name has been seen.
+        naming = """
+        import contextlib, pathlib, tempfile
+
+        def is_named(name):
+            with contextlib.suppress(OSError):  # A thread has just ended.
+                threads = pathlib.Path("/proc/self/task").iterdir()
+                return any((each / "comm").read_text().strip() == name for each in threads)
+
+        gate.set(1)
+        pages = iter(threading.Event().wait, None)
+        pipeline = rl.stream.Pipeline(device, stage, source=pages, page_bytes=16, pages=2)
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkfifo(source := f"{folder}/endless.cu")
+            writer = os.open(source, os.O_RDWR)
+            threading.Thread(target=device.compile_file, args=[source], daemon=True).start()
+            while not (is_named("rl:compile") and is_named("rl:feeder")):
+                time.sleep(0.01)
+        """
+        self.script(SETUP + naming)
 
     def test_exit_with_everything_in_flight(self):
         busy = """

@@ -85,6 +85,8 @@ class Streams(DeviceTest):
         path = self.path("rows.npy")
         for _ in range(2):  # An array can be had again, so its recording may be replaced.
             with self.pipeline(source=PAGES, out=path) as pipeline:
+                pipeline.outputs.append("a copy")
+                self.assertNotIn("a copy", pipeline.outputs)
                 pipeline.wait()
         self.assertEqual(pipeline.outputs, [str(path), f"{path}.index.jsonl"])
         np.testing.assert_array_equal(np.load(path), 2 * PAGES + 1, strict=True)
@@ -182,7 +184,9 @@ class Streams(DeviceTest):
         self.assert_equal(kept, 2 * PAGES[34:] + 1)
 
     def test_udp_packets_make_frames(self):
-        layout = stream.FrameLayout("0:1", "1:1", packets=2, header_bytes=2, packet_bytes=14)
+        layout = stream.FrameLayout(
+            "0:1", "1:1", packets=2, header_bytes=2, packet_bytes=14, timeout=60
+        )
         source = stream.open_packets("udp://127.0.0.1:0", frames=layout)
         pipeline = self.pipeline(source=source, count=2)
         host, port = source.listening[0].split(":")
