@@ -127,6 +127,7 @@ def from_tensor(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
         raise InvalidArgument("the tensor requires a gradient, which kernels lack; use detach()")
+    _tensors.refuse_tangent(tensor)
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
         raise InvalidArgument(
             "the tensor's memory does not hold its values; use to_dense(), resolve_conj() or "

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from . import _arrays, _matrices, _tensors
 from ._factors import L_TRANSPOSED, A, Factors, L
 
 Tensor = Any
@@ -76,7 +77,7 @@ class Factor(Function):  # type: ignore[misc]
 class Inverse(Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, a: Tensor, factors: Factors) -> Tensor:
-        inverse = torch.as_tensor(factors.inverse(blocks=False), device=a.device)
+        inverse = _as_tensor(factors.inverse(blocks=False), a)
         context.save_for_backward(inverse)
         return inverse
 
@@ -103,13 +104,30 @@ class LogDeterminant(Function):  # type: ignore[misc]
         return gradient[..., None, None] * Inverse.apply(a, context.factors), None
 
 
+def _as_tensor(given: Any, like: Tensor) -> Tensor:
+    """Any library's array, checked as it is without gradients, on the device of `like`."""
+    if isinstance(given, torch.Tensor):
+        return given.to(like.device)
+    array = _matrices.describe(given, _tensors.numpy_dtype(like.dtype))
+    # PyTorch takes no negative strides, and warns of an array that is read-only.
+    if array.place == "cpu":
+        given = array.numpy()
+    is_shareable = not array.readonly and min(array.strides, default=0) >= 0
+    if not is_shareable and (array.place == "cpu" or _arrays.is_cupy(given)):
+        given = given.copy()
+    return torch.as_tensor(given, device=like.device)
+
+
 def _with_columns(b: Any, like: Tensor | None, factors: Factors) -> tuple[Tensor, bool]:
     """`b` as a tensor with an axis for its columns, and whether that was added."""
     if not isinstance(b, torch.Tensor):
         assert like is not None
-        b = torch.as_tensor(b, dtype=like.dtype, device=like.device)
+        b = _as_tensor(b, like)
     elif b.is_cpu:
+        _matrices.describe(_tensors.detached(b))  # The conversion would hide what this refuses.
         b = b.to(getattr(torch, factors.dtype.name))
+    else:
+        _tensors.refuse_tangent(b)
     is_vector = b.shape == factors.shape[:-1]
     return b.unsqueeze(-1) if is_vector else b, is_vector
 
@@ -121,13 +139,17 @@ def completed(result: Tensor, is_at_risk: bool = False) -> Tensor:
     return result
 
 
+def factor(a: Tensor, values: Any, factors: Factors) -> Tensor:
+    """`values` are the factors, in their own library."""
+    return Factor.apply(a, _as_tensor(values, a), factors)
+
+
 def solve(a: Tensor | None, b: Any, factors: Factors, system: int) -> Tensor:
     """`a` is None if only `b` requires a gradient."""
     columns, is_vector = _with_columns(b, a, factors)
     matrix = a
     if a is not None and system != A:
-        values = torch.as_tensor(factors.give_away(), device=a.device)
-        matrix = Factor.apply(a, values, factors)
+        matrix = factor(a, factors.give_away(), factors)
         matrix = matrix.mT if factors.upper else matrix
     # Another library may write to its array at once, on a stream of its own.
     x = completed(_Solve.apply(matrix, columns, factors, system), not isinstance(b, torch.Tensor))

@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from ._errors import InvalidArgument
+
 T = TypeVar("T")
 
 _streams: dict[tuple[int, int], Any] = {}
@@ -15,6 +17,25 @@ _streams: dict[tuple[int, int], Any] = {}
 def is_tensor(given: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(given, torch.Tensor)
+
+
+def refuse_tangent(tensor: Any) -> None:
+    """A dual tensor of forward-mode differentiation would lose its tangent."""
+    forward = sys.modules["torch"].autograd.forward_ad
+    # The level is negative outside dual_level(), and reading it is far quicker than unpacking.
+    if getattr(forward, "_current_level", 0) < 0:
+        return
+    if forward.unpack_dual(tensor).tangent is not None:
+        raise InvalidArgument(
+            "the tensor has a tangent, and ringlane has no forward-mode differentiation; use "
+            "reverse mode, or detach()"
+        )
+
+
+def detached(tensor: Any) -> Any:
+    """The values of a tensor whose gradient the caller provides for."""
+    refuse_tangent(tensor)
+    return tensor.detach()
 
 
 @functools.cache

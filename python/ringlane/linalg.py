@@ -52,7 +52,7 @@ def cholesky(a: Any, /, *, upper: bool = False, device: Device | None = None) ->
     """
     if not _requires_gradient(a):
         return Factors.of(a, upper, device, None).give_away()
-    factors, autograd = Factors.of(a.detach(), upper, device, None), _autograd()
+    factors, autograd = Factors.of(_tensors.detached(a), upper, device, None), _autograd()
     return autograd.Factor.apply(autograd.Symmetric.apply(a, upper), factors.give_away(), factors)
 
 
@@ -81,23 +81,23 @@ class Cholesky:
         jitter: bool | float = False,
     ) -> None:
         tracked = _requires_gradient(a)
-        factors = Factors.of(a.detach() if tracked else a, upper, device, _first_jitter(jitter))
+        factors = Factors.of(
+            _tensors.detached(a) if tracked else a, upper, device, _first_jitter(jitter)
+        )
         self._start(factors, _autograd().Symmetric.apply(a, upper) if tracked else None)
 
     def _start(self, factors: Factors, matrix: Any) -> None:
         self._factors = factors
         self._matrix = matrix  # What stands for A in PyTorch's graph, or None.
         self._is_shared = matrix is not None  # With a copy or a graph, which must not see updates.
-        self._factor: Any = None
 
     @property
     def factor(self) -> Any:
-        """A copy of what `cholesky` gives: L, or with `upper` U = L'."""
-        if self._factor is None:
-            self._factor = self._factors.copy_out()
-        if self._matrix is None or not _tensors.is_tensor(self._factor):
-            return self._factor
-        return _autograd().Factor.apply(self._matrix, self._factor, self._factors)
+        """A new copy of what `cholesky` gives: L, or with `upper` U = L'."""
+        values = self._factors.copy_out()
+        if self._matrix is None:
+            return values
+        return _autograd().factor(self._matrix, values, self._factors)
 
     @property
     def jitter(self) -> Any:
@@ -145,7 +145,7 @@ class Cholesky:
     def _update(self, v: Any, downdate: bool) -> None:
         tracked = _requires_gradient(v)
         factors = self._factors.clone() if self._is_shared else self._factors
-        factors.update(v.detach() if tracked else v, downdate)
+        factors.update(_tensors.detached(v) if tracked else v, downdate)
         matrix = (
             _autograd().updated(self._matrix, v, factors, downdate) if tracked else self._matrix
         )
@@ -154,7 +154,7 @@ class Cholesky:
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         self._is_shared = True
-        vars(other).update(vars(self), _factor=None)
+        vars(other).update(vars(self))
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

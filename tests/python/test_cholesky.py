@@ -42,6 +42,17 @@ class Cholesky(DeviceTest):
         rl.cholesky(np.eye(3))
         self.assert_equal(first, 2 * np.eye(3))
 
+    def test_a_factorisation_gives_a_new_array_each_time(self):
+        a = np.stack([spd(3), np.ones((3, 3))])
+        f = rl.linalg.Cholesky(a, device=self.device, jitter=True)
+        for result in lambda: f.factor, lambda: f.jitter, f.inverse, f.log_determinant:
+            before = result().copy()
+            result()[:] = 0
+            self.assert_equal(result(), before)
+        f = rl.linalg.Cholesky(self.device.upload(a[0]))
+        f.factor.fill(0)
+        self.assert_close(f.factor.numpy(), np.linalg.cholesky(a[0]))
+
     def test_not_positive_definite(self):
         batch = spd(5, batch=(2, 3))
         batch[1, 2, 3, 3] = -1
@@ -185,6 +196,17 @@ class Cholesky(DeviceTest):
         self.assert_close(inverse.numpy(), expected)
         self.assert_close(v.numpy(), expected @ a[0])
 
+    def test_a_plan_takes_an_infinite_diagonal(self):
+        matrix, logarithm = self.device.upload([[np.inf, 1], [1, 4]]), self.device.zeros(())
+        plan = rl.linalg.Plan(matrix)
+        plan.factor(self.queue)
+        plan.log_determinant(self.queue, logarithm)
+        self.assertEqual((plan.info.numpy(), logarithm.numpy()), (0, np.inf))
+        self.assert_equal(np.tril(matrix.numpy()), [[np.inf, 0], [0, 2]])
+        matrix.upload(np.diag([1, -np.inf]))
+        plan.factor(self.queue)
+        self.assertEqual(plan.info.numpy(), 2)
+
     def test_a_plan_works_in_place_and_in_a_graph(self):
         a = spd(40)
         matrix, b = self.device.upload(a), self.device.upload(a[0])
@@ -258,6 +280,56 @@ class Gradients(unittest.TestCase):
             matrix = self.tensor(a)
             expected = self.tensor(np.linalg.slogdet(a)[1])
             self.torch.testing.assert_close(rl.linalg.Cholesky(matrix).log_determinant(), expected)
+
+    def test_changing_a_factor_changes_no_other_result(self):
+        torch, factored = self.torch, rl.linalg.Cholesky(self.a)
+        first = factored.factor
+        with torch.no_grad():
+            factored.factor.zero_()
+        expected = rl.cholesky(self.a)
+        torch.testing.assert_close(factored.factor, expected)
+        ours, theirs = (torch.autograd.grad(each.sum(), self.a) for each in (first, expected))
+        torch.testing.assert_close(ours, theirs)
+
+    def test_an_update_gives_gradients_to_any_librarys_factorisation(self):
+        v = self.torch.ones(3, dtype=self.torch.float64, requires_grad=True)
+        for a in spd(3), rl.Device.open("cpu").upload(spd(3)):
+
+            def run(v, a=a):
+                factored = rl.linalg.Cholesky(a)
+                factored.update(v)
+                return factored.factor + factored.inverse() + factored.solve_triangular(v)
+
+            self.torch.autograd.gradcheck(run, v)
+
+    def test_a_right_hand_side_is_checked_as_it_is_without_gradients(self):
+        torch, a, b = self.torch, self.torch.tensor(spd(3), requires_grad=True), np.arange(3.0)
+        tracked, plain = rl.linalg.Cholesky(a), rl.linalg.Cholesky(a.detach())
+        layouts = b[::-1], b.astype(">f8"), np.broadcast_to(1.0, 3)
+        for given in *layouts, [1, 2, 3], torch.arange(3), b.astype(np.float32):
+            np.testing.assert_allclose(tracked.solve(given).detach(), plain.solve(given))
+        for words, given in [
+            ("complex128", 1j * b),
+            ("complex128", torch.tensor(1j * b)),
+            ("complex128", torch.tensor(1j * b, requires_grad=True)),
+            ("float16", torch.ones(3, dtype=torch.float16)),
+            ("to_dense", torch.ones(3).to_sparse()),
+            (r"shape \(4,\)", np.ones(4)),
+        ]:
+            for call in tracked.solve, tracked.solve_triangular, tracked.update, plain.solve:
+                with self.assertRaisesRegex(rl.InvalidArgument, words):
+                    call(given)
+
+    def test_a_dual_tensor_is_refused(self):
+        forward = self.torch.autograd.forward_ad
+        tracked, plain = rl.linalg.Cholesky(self.a), rl.linalg.Cholesky(self.a.detach())
+        calls = rl.cholesky, rl.linalg.Cholesky, tracked.solve, plain.solve, plain.update
+        with forward.dual_level():
+            rl.cholesky(self.a)
+            for primal in self.a, self.a.detach():
+                for call in calls:
+                    with self.assertRaisesRegex(rl.InvalidArgument, "forward-mode"):
+                        call(forward.make_dual(primal, self.torch.ones_like(primal)))
 
     def test_an_update_does_not_change_an_earlier_results_gradient(self):
         torch, factored = self.torch, rl.linalg.Cholesky(self.a.detach())
