@@ -171,6 +171,11 @@ class Queue {
   /// or Error on a timeout.
   void wait(Timeout timeout = kForever) const;
 
+  /// Waits while the queue is full, as a submission does, and after five seconds says why on
+  /// standard error. It calls `meanwhile` about once a millisecond, which may throw to end the
+  /// wait. This is for a caller that must stay interruptible; another thread may take the room.
+  void wait_for_room(const std::function<void()>& meanwhile) const;
+
   /// Whether all that was submitted so far has ended. Never blocks.
   [[nodiscard]] bool idle() const;
 
