@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cmath>
 #include <condition_variable>
+#include <csignal>
 #include <cstdio>
 #include <mutex>
 #include <thread>
@@ -15,19 +16,22 @@
 namespace ringlane::python {
 namespace {
 
-/// Exit gives up on host functions that have not started after this long with none running. They
-/// may be waiting for a signal that nobody will set.
-constexpr std::chrono::seconds kExitPatience{2};
-
 // Written with the GIL held, or by the one thread of a new child. Relaxed: they guard no data.
 std::atomic<bool> has_started{false};
 std::atomic<bool> has_forked{false};
 
 thread_local bool runs_host_function = false;
+thread_local bool runs_exit = false;
 
-// The GIL guards these two.
+// The GIL guards these three.
 bool is_exiting = false;
 std::vector<Task> tasks_before_exit;
+std::uint64_t callbacks_added = 0;
+
+// The thread that runs a callback writes these, and the exit reads them. Sequential, so that an
+// exit which no longer sees a callback running sees that it has ended.
+std::atomic<int> callbacks_running{0};
+std::atomic<std::uint64_t> callbacks_ended{0};
 
 /// What ringlane's threads and the interpreter share. Nobody asks for the GIL with `mutex` held.
 struct Border {
@@ -85,11 +89,10 @@ void drop(PyObject* object) {
 /// While one exists, the interpreter delays its exit.
 class Visit {
  public:
-  /// A function `is_late` if a daemon thread submitted it during the exit.
-  explicit Visit(bool is_late) {
+  explicit Visit(bool was_late) {
     const std::scoped_lock lock(border().mutex);
-    if (is_late || border().closed) {
-      if (!is_late && !std::exchange(border().has_warned, true)) {
+    if (was_late || border().closed) {
+      if (!was_late && !std::exchange(border().has_warned, true)) {
         std::fputs("ringlane: Python exited before a host task or a callback could start\n",
                    stderr);
       }
@@ -106,15 +109,57 @@ class Visit {
   }
 };
 
-/// Without the GIL.
-void await_host_tasks(std::vector<Task> tasks) {
-  using Clock = std::chrono::steady_clock;
-  for (auto active = Clock::now(); !tasks.empty() && Clock::now() - active < kExitPatience;) {
-    const bool has_ended = std::erase_if(tasks, std::mem_fn(&Task::done)) != 0;
-    std::unique_lock lock(border().mutex);
-    active = has_ended || border().callers != 0 ? Clock::now() : active;
-    border().left.wait_for(lock, std::chrono::milliseconds{1});
+/// Counts a callback from when it is added until it has run, or has been dropped.
+class CountedCallback {
+ public:
+  CountedCallback() { ++callbacks_added; }
+  CountedCallback(const CountedCallback&) = delete;
+  CountedCallback& operator=(const CountedCallback&) = delete;
+  ~CountedCallback() {
+    ++callbacks_ended;
+    callbacks_running -= has_started_ ? 1 : 0;
   }
+
+  void start() {
+    has_started_ = true;
+    ++callbacks_running;
+  }
+
+ private:
+  bool has_started_ = false;
+};
+
+/// Whether a daemon thread submits during the exit, which does not wait for it.
+bool is_late() { return is_exiting && !runs_host_function && !runs_exit; }
+
+/// Waits until Python's functions have run, or those that are left never can. Each one may submit
+/// more, so the wait starts again when one has ended.
+void await_python_functions() {
+  while (true) {
+    std::erase_if(tasks_before_exit, std::mem_fn(&Task::done));
+    const std::vector<Task> tasks = tasks_before_exit;
+    const std::uint64_t ended = callbacks_ended.load();
+    if (tasks.empty() && ended == callbacks_added) {
+      return;
+    }
+    const Unlocked unlocked;
+    const auto has_changed = [&] {
+      unlocked.check_signals();
+      return callbacks_ended.load() != ended || std::ranges::any_of(tasks, &Task::done);
+    };
+    if (!Task::wait_before_exit(tasks, has_changed) && callbacks_running.load() == 0 &&
+        !has_changed()) {
+      return;
+    }
+  }
+}
+
+void refuse_callers() {
+  tasks_before_exit.clear();
+  const Unlocked unlocked;
+  std::unique_lock lock(border().mutex);
+  border().closed = true;
+  border().left.wait(lock, [] { return border().callers == 0; });
 }
 
 /// Kernels outlast the interpreter, since the library runs them as the process exits. Python's own
@@ -125,12 +170,16 @@ void close_border() {
   }
   release_dropped();
   is_exiting = true;
-  std::vector<Task> tasks = std::exchange(tasks_before_exit, {});
-  const Unlocked unlocked;
-  await_host_tasks(std::move(tasks));
-  std::unique_lock lock(border().mutex);
-  border().closed = true;
-  border().left.wait(lock, [] { return border().callers == 0; });
+  runs_exit = true;
+  try {
+    await_python_functions();
+  } catch (...) {
+    // After Ctrl-C a running function is still awaited, so let the next one end the process.
+    PyOS_setsig(SIGINT, SIG_DFL);
+    refuse_callers();
+    throw;
+  }
+  refuse_callers();
 }
 
 /// A Python exception on its way through C++.
@@ -204,8 +253,8 @@ std::function<void()> host_function(nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0) {
     throw nb::type_error("a host task needs a function that takes no arguments");
   }
-  return [function = share(function), is_late = is_exiting] {
-    const Visit visit(is_late);
+  return [function = share(function), was_late = is_late()] {
+    const Visit visit(was_late);
     const PyGILState_STATE before = or_sleep(PyGILState_Ensure);
     std::optional<Raised> raised;
     try {
@@ -221,7 +270,7 @@ std::function<void()> host_function(nb::handle function) {
 }
 
 void await_at_exit(const Task& task) {
-  if (is_exiting) {
+  if (is_late()) {
     return;
   }
   // Pruning only when the vector is about to grow keeps the cost for each task constant.
@@ -230,6 +279,19 @@ void await_at_exit(const Task& task) {
     tasks_before_exit.reserve(2 * tasks_before_exit.size());
   }
   tasks_before_exit.push_back(task);
+}
+
+std::function<void()> callback_function(nb::handle function, const Task& task) {
+  if (is_late()) {
+    return host_function(function);
+  }
+  if (!task.done()) {  // It throws for a task that can have no callback, which must not be listed.
+    await_at_exit(task);
+  }
+  return [call = host_function(function), counted = std::make_shared<CountedCallback>()] {
+    counted->start();
+    call();
+  };
 }
 
 bool in_host_function() { return runs_host_function; }
@@ -262,6 +324,13 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) {
     throw nb::python_error();
   }
+}
+
+void Unlocked::check_signals() const {
+  or_sleep([&] { PyEval_RestoreThread(thread_); });
+  const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> afterwards(
+      thread_, [](PyThreadState*) { PyEval_SaveThread(); });
+  python::check_signals();
 }
 
 Error whole_timeout(const Error& error, double seconds) {

@@ -50,6 +50,9 @@ class Unlocked {
     or_sleep([&] { PyEval_RestoreThread(thread_); });
   }
 
+  /// Takes the GIL for a moment, to let signal handlers run. Throws what they raise.
+  void check_signals() const;
+
  private:
   PyThreadState* thread_;
 };
@@ -83,6 +86,8 @@ nb::object invoke(nb::handle function, Objects... arguments) {
 std::function<void()> host_function(nb::handle function);
 /// For a task that may call such a function: the interpreter's exit gives it time to.
 void await_at_exit(const Task& task);
+/// `function` for Task::on_completion of `task`. The interpreter's exit waits for that too.
+std::function<void()> callback_function(nb::handle function, const Task& task);
 [[nodiscard]] bool in_host_function();
 
 /// How often a failure has been reported to Python, or Python has cancelled a task. Guarded by the

@@ -177,12 +177,15 @@ class PyQueue : public Held<Queue> {
 
   /// Waits where Ctrl-C is handled, so that the queue is seldom full when C++ is called.
   void make_room();
+  /// Returns false if the mark's task is slow to end.
+  bool poll_briefly(const Mark& mark);
   void note(const Task& task, const UsersOfBuffers& buffers);
 
   std::uint64_t order_;  // For Users::add.
   std::uint64_t capacity_;
   std::uint64_t submitted_ = 0;  // Tasks, ever.
   std::uint64_t ended_ = 0;      // Those of them that are known to have ended.
+  std::uint64_t slow_mark_ = 0;  // The last `Mark::submitted` that took long to end.
   std::deque<Mark> marks_;       // Now and then, a task and `submitted_` after it.
   std::optional<UsersOfBuffers> recorded_;
 };

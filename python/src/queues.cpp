@@ -7,6 +7,8 @@ namespace {
 using namespace nb::literals;
 
 constexpr std::uint64_t kTasksPerMark = 32;
+/// They take about 0.1 s, beside which the library's slower way to wait costs nothing.
+constexpr int kBriefPolls = 2500;
 
 /// Returns nothing if the call is not of the usual kind.
 std::optional<PyTask> try_submit(PyObject* self, std::span<PyObject* const> positional,
@@ -99,10 +101,22 @@ void PyQueue::make_room() {
       marks_.pop_front();
     } else if (in_host_function()) {
       return;  // It may be what the queue is waiting for.
-    } else {
-      poll_until([&] { return mark.task.done(); });
+    } else if (!poll_briefly(mark)) {
+      // The queue may have room before the mark ends, and if it has none, the library says why.
+      const Unlocked unlocked;
+      return (*this)->wait_for_room([&] { unlocked.check_signals(); });
     }
   }
+}
+
+bool PyQueue::poll_briefly(const Mark& mark) {
+  if (mark.submitted == slow_mark_) {
+    return false;
+  }
+  int polls = 0;
+  poll_until([&] { return mark.task.done() || ++polls == kBriefPolls; });
+  slow_mark_ = polls == kBriefPolls ? mark.submitted : slow_mark_;
+  return polls != kBriefPolls;
 }
 
 void PyQueue::note(const Task& task, const UsersOfBuffers& buffers) {

@@ -37,7 +37,8 @@ void bind_task(nb::module_& module) {
       .def(
           "add_done_callback",
           [](nb::pointer_and_handle<PyTask> self, nb::handle function) {
-            auto call = host_function(invoke(helper("callback"), function, self.h));
+            auto call =
+                callback_function(invoke(helper("callback"), function, self.h), self.p->task);
             const Unlocked unlocked;
             self.p->task.on_completion([call = std::move(call)](const auto&) { call(); });
           },

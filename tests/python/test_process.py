@@ -20,6 +20,12 @@ SETUP = f"""
         stage = rl.stream.Stage(program.kernel("scale"), 1, device.zeros(1, "f4"), shape=4096)
 """
 NEVER_RAN = r"ringlane: \S+ was closed with \d+ task\(s\) that could never run: .*\n"
+SLOW = """
+extern "C" __global__ void slow(int* result, int milliseconds) {
+  for (const long long end = clock64() + milliseconds * 1000000LL; clock64() < end;) {
+  }
+  *result = 1;
+}"""
 
 
 class Process(ScriptTest):
@@ -93,17 +99,19 @@ class Process(ScriptTest):
                 call()
 
         other = device.make_queue()
+        full = device.make_queue(capacity_tasks=64)
+        full.barrier(after=stuck)
         stuck.add_done_callback(lambda _: None)
         queue.host(print)
         pipeline = rl.stream.Pipeline(device, stage, pages=64, source=iter(lambda: bytes(16), None))
-        for call in [stuck.wait, lambda: list(pipeline),
+        for call in [stuck.wait, lambda: list(pipeline), full.barrier,
                      lambda: other.submit(increment, counter, np.int8(1)),
                      lambda: other.host(lambda: time.sleep(0.001)).done()]:
             threading.Thread(target=for_ever, args=[call], daemon=True).start()
         time.sleep(0.05)
         print("leaving")
         """
-        complaints = f"(ringlane: Python exited before .*\n|{NEVER_RAN})+"
+        complaints = f"(ringlane: (Python exited before|a submission has waited) .*\n|{NEVER_RAN})+"
         self.assertEqual(self.script(SETUP + busy, complaints), "leaving\n")
 
     def test_exit_runs_the_tasks_that_can_run(self):
@@ -114,6 +122,131 @@ class Process(ScriptTest):
         queue.host(lambda: print(counter.numpy()))
         """
         self.assertEqual(self.script(SETUP + pending), "2\n")
+
+    def test_exit_waits_for_a_kernel_of_any_length(self):
+        # The kernel outlasts the 2 s for which an exit waits while nothing works.
+        saving = f"""
+        gate.set(1)
+        other, computed = rl.Device.open("cpu"), device.make_signal()
+        slow = other.compile({SLOW!r}).kernel("slow")
+        result = other.zeros((), np.int32)
+        first = other.make_queue().submit(slow, result, 3000, updates=computed.setting(1))
+
+        def save(name):
+            return lambda *_: os.write(1, f"{{name}}={{result.numpy()}} ".encode())
+
+        queue.host(save("after"), after=first)
+        device.make_queue().host(save("signal"), waits=computed.at_least(1))
+        first.add_done_callback(save("callback"))
+        """
+        saved = sorted(self.script(SETUP + saving).split())
+        self.assertEqual(saved, ["after=1", "callback=1", "signal=1"])
+
+    def test_exit_runs_what_its_functions_submit(self):
+        chain = f"""
+        cpu = rl.Device.open("cpu")
+        slow, result = cpu.compile({SLOW!r}).kernel("slow"), cpu.zeros((), np.int32)
+
+        def in_callback(_):
+            queue.host(lambda: print(result.numpy()))
+
+        def in_task():
+            cpu.make_queue().submit(slow, result, 100).add_done_callback(in_callback)
+
+        gate.set(1)
+        queue.barrier(after=cpu.make_queue().submit(slow, cpu.zeros((), np.int32), 500))
+        queue.host(in_task)
+        """
+        self.assertEqual(self.script(SETUP + chain), "1\n")
+
+    def test_exit_gives_up_on_tasks_that_can_never_run(self):
+        endless = """
+        other = device.make_queue()
+        graph = other.record(lambda: (other.submit(increment, counter, 0), other.host(int)))
+        other.run(graph, until=gate.at_least(1))
+        waiting = device.make_queue()
+        waiting.barrier_any([stuck])
+        waiting.host(lambda: print("ran"))
+        """
+        repeated = "ringlane: .* was closed while a graph was repeated until .*\n"
+        self.assertEqual(self.script(SETUP + endless, repeated + NEVER_RAN), "")
+
+    def test_exit_handles_ctrl_c(self):
+        # The host task ends only once a signal has been handled outside Python code: in the exit.
+        interrupted = """
+        import atexit
+        from queue import SimpleQueue
+
+        def handle(_, frame):
+            handled_in_exit.put(frame is None)
+            if frame is None:
+                raise KeyboardInterrupt
+
+        def interrupt():
+            exiting.wait()
+            os.kill(os.getpid(), signal.SIGINT)
+            while not handled_in_exit.get():
+                time.sleep(0.01)
+                os.kill(os.getpid(), signal.SIGINT)
+
+        handled_in_exit, exiting = SimpleQueue(), threading.Event()
+        atexit.register(exiting.set)
+        signal.signal(signal.SIGINT, handle)
+        gate.set(1)
+        queue.host(interrupt)
+        """
+        self.script(SETUP + interrupted, "(?s:.*KeyboardInterrupt.*)")
+
+    def test_a_submission_says_once_why_it_gets_no_room(self):
+        filling = """
+        def fill(full):
+            for _ in range(200):
+                full.submit(increment, counter, 1)
+            full.wait()
+
+        def interrupt():
+            messages.extend(errors.readline() for _ in range(3))
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        reader, writer = os.pipe()
+        errors, messages, event = os.fdopen(reader), [], threading.Event()
+        os.dup2(writer, 2)
+        os.close(writer)
+        hosted, following = (device.make_queue(name=name, capacity_tasks=64) for name in "ab")
+        hosted.host(event.wait, label="blocked")
+        following.barrier(after=stuck)
+        threads = [threading.Thread(target=fill, args=[each]) for each in (hosted, following)]
+        for thread in *threads, threading.Thread(target=interrupt):
+            thread.start()
+        try:
+            fill(queue)
+        except KeyboardInterrupt:
+            gate.set(1)
+            event.set()
+        for thread in threads:
+            thread.join()
+        os.dup2(1, 2)
+        print(*sorted(messages), errors.read(), sep="", end="")
+        """
+        lines = self.script(SETUP + filling).splitlines()
+        self.assertEqual(len(lines), 3, lines)
+        for line, cause in zip(lines, ["'a', .*blocked", "'b', .*awaits", ".*awaits"], strict=True):
+            self.assertRegex(line, f"has waited 5 s for room in queue {cause}.*capacity_tasks")
+
+    def test_a_submission_takes_the_room_that_there_is(self):
+        filling = """
+        other = device.make_queue(capacity_tasks=64)
+        for _ in range(10):
+            other.submit(increment, counter, 1)
+        other.wait()
+        other.barrier(after=stuck)
+        for _ in range(60):
+            other.submit(increment, counter, 1)
+        gate.set(1)
+        print(counter.numpy())
+        """
+        self.assertEqual(self.script(SETUP + filling), "71\n")
 
     def test_a_forked_child_is_refused_and_the_parent_goes_on(self):
         forking = """
