@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 # The layers that know no vendor are one object library, so that calls between them are inlined.
 ringlane_layer(ringlane_core
-  api/buffer.cpp api/device.cpp api/device_list.cpp api/gpu_probe.cpp api/graph.cpp
+  api/buffer.cpp api/device.cpp api/device_list.cpp api/exit.cpp api/gpu_probe.cpp api/graph.cpp
   api/program.cpp api/queue.cpp api/signal.cpp api/task.cpp
   base/clock.cpp base/library.cpp base/shared_word.cpp base/wait.cpp
   graph/executable.cpp graph/graph_run.cpp graph/graph_shape.cpp graph/graph_state.cpp

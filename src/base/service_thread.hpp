@@ -34,12 +34,11 @@ class ServiceThread {
 
   [[nodiscard]] bool is_stopping() const { return is_stopping_.load(); }
 
-  /// Within a pass. It ends early for wake() or stop(), and returns whether to go on.
-  bool sleep(Timeout duration) {
+  /// Within a pass. It ends early for wake() or stop().
+  void sleep(Timeout duration) {
     if (const std::uint32_t ticket = bell_.ticket(); !is_stopping()) {
       bell_.sleep(ticket, duration.count());
     }
-    return !is_stopping();
   }
 
   /// Calls `pass` until stop(). It returns how long to sleep: 0, some nanoseconds, or kNever.

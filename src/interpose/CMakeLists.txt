@@ -3,7 +3,7 @@ function(ringlane_preloaded_library name)
   add_library(${name} SHARED ${ARGN})
   target_include_directories(${name} PRIVATE ${source_roots} ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_features(${name} PRIVATE cxx_std_20)
-  # dlsym must end in a jump, whatever the build's type.
+  # dlsym and dlopen must end in a jump, whatever the build's type.
   target_compile_options(${name} PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
   target_link_options(${name} PRIVATE LINKER:--as-needed LINKER:-z,nodelete -fno-sanitize=all)
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_RPATH $ORIGIN)

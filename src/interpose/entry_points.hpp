@@ -12,8 +12,8 @@ void ringlane_interpose_attach();
 /// The main thread is ending, and no exit handler has run yet.
 void ringlane_interpose_note_exit();
 
-/// The application has begun to trace its kernels.
-void ringlane_interpose_note_profiler();
+/// From now on, every call is to go straight to the driver. `cause` is for the report.
+void ringlane_interpose_step_aside(const char* cause);
 
 /// The application is about to read a clock, from code at `caller`.
 void ringlane_interpose_note_clock(const void* caller);

@@ -39,6 +39,12 @@ auto* real_dlsym() {
                                            [] { return dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"); });
 }
 
+auto* real_dlopen() {
+  static std::atomic<void*> cache;
+  return cached<void*(const char*, int)>(cache,
+                                         [] { return dlvsym(RTLD_NEXT, "dlopen", "GLIBC_2.34"); });
+}
+
 /// NVIDIA's profilers and its sanitizer each set one of these. The last makes every launch wait.
 bool is_being_debugged() {
   return std::ranges::any_of(
@@ -71,15 +77,40 @@ Function* find_in(void* library, const char* symbol) {
   return reinterpret_cast<Function*>(library != nullptr ? real_dlsym()(library, symbol) : nullptr);
 }
 
+/// Why ringlane is to step aside, until libringlane has been loaded and can do so.
+std::atomic<const char*> cause_to_step_aside;
+
+void step_aside_if_due() {
+  auto* const step_aside = find_in<decltype(ringlane_interpose_step_aside)>(
+      ringlane_library.load(), "ringlane_interpose_step_aside");
+  if (const char* cause = step_aside != nullptr ? cause_to_step_aside.exchange(nullptr) : nullptr) {
+    step_aside(cause);
+  }
+}
+
 void* swap(const char* symbol, void* real) {
   auto* const interpose =
       find_in<decltype(ringlane_interpose)>(load_ringlane(), "ringlane_interpose");
+  if (cause_to_step_aside.load() != nullptr) {
+    step_aside_if_due();
+  }
   return interpose != nullptr ? interpose(symbol, real) : real;
 }
 
 std::string_view file_of(const void* address) {
   Dl_info where{};
   return dladdr(address, &where) != 0 ? where.dli_fname : "";
+}
+
+/// Code at `caller` is about to get a way to the driver that leads past this library. Its calls
+/// could then overtake work that is pending here. The driver's own parts do not use streams.
+[[gnu::noinline]] void note_bypass(const void* caller, const char* cause) {
+  const std::string_view file = file_of(caller);
+  const auto is_in = [&](const char* name) { return file.find(name) != std::string_view::npos; };
+  if (std::getenv("RINGLANE_EXEC") != nullptr && !is_in("libcuda.so") && !is_in("libnvidia-")) {
+    cause_to_step_aside.store(cause);
+    step_aside_if_due();
+  }
 }
 
 // For programs that link to the driver, each of its calls is exported from here.
@@ -104,9 +135,8 @@ constexpr const char* kStartTracing = "cuptiActivityEnable";
 std::atomic<void*> real_start_tracing;
 
 int start_tracing(int kind, const void* caller) {
-  if (auto* const note = find_in<void()>(load_ringlane(), "ringlane_interpose_note_profiler")) {
-    note();
-  }
+  cause_to_step_aside.store("a profiler was started");
+  step_aside_if_due();
   // The caller's CUPTI may be in no scope but its own.
   return cached<int(int)>(real_start_tracing, [&] {
     void* next = real_dlsym()(RTLD_NEXT, kStartTracing);
@@ -167,12 +197,14 @@ void note_exit(void* /*unused*/) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-// The C library looks at its caller's address to know which libraries to search. So it is called
-// last, and this file is always compiled with calls in that place as jumps.
+// The C library's dlsym and dlopen look at their caller's address to know where to search. So they
+// are called last, and this file is always compiled with calls in that place as jumps.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
 void* dlsym(void* handle, const char* symbol) {
   using namespace ringlane::interpose;
-  if (handle != RTLD_NEXT && may_be_swapped(symbol)) {
+  if (handle == RTLD_NEXT && may_be_swapped(symbol)) {
+    note_bypass(__builtin_return_address(0), "the driver was looked up with dlsym(RTLD_NEXT)");
+  } else if (may_be_swapped(symbol)) {
     const Answer answer = find_swapped(handle, symbol);
     if (answer.is_absent) {
       return real_dlsym()(RTLD_DEFAULT, "a function of the CUDA driver");  // It sets dlerror().
@@ -182,6 +214,15 @@ void* dlsym(void* handle, const char* symbol) {
     }
   }
   return real_dlsym()(handle, symbol);
+}
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
+void* dlopen(const char* file, int flags) {
+  using namespace ringlane::interpose;
+  if ((flags & RTLD_DEEPBIND) != 0) {
+    note_bypass(__builtin_return_address(0), "a library was opened with RTLD_DEEPBIND");
+  }
+  return real_dlopen()(file, flags);
 }
 
 // A library that is loaded late comes after the C library, so its linker sends its calls here.

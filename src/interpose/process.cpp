@@ -278,9 +278,9 @@ void ringlane_interpose_note_exit() {
   }
 }
 
-void ringlane_interpose_note_profiler() {
+void ringlane_interpose_step_aside(const char* cause) {
   auto& process = ringlane::interpose::Process::get();
-  process.step_aside("a profiler was started");
+  process.step_aside(cause);
   process.flush();
 }
 

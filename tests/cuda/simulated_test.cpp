@@ -9,6 +9,7 @@
 #include <random>
 
 #include "backends/cuda/code.hpp"
+#include "backends/cuda/garbage.hpp"
 
 namespace ringlane::test {
 namespace {
@@ -208,6 +209,33 @@ TEST_F(Simulated, AWaitingKernelThatHasEndedKeepsNoLinkOutBesideAWarmRun) {
       return row.kernel == "later" && row.path == Path::resident;
     });
   }));
+}
+
+TEST(SimulatedReset, AClosedGpuMayBeResetAndOpenedAgain) {
+  for (u64 round = 1; round <= 3; ++round) {
+    {
+      const Device device = Device::open("cuda:0");
+      const Kernel step = device.compile(std::string(kHeader) + step_kernel("s", 1)).kernel("s");
+      const Buffer word = device.upload(std::span<const u64>(&round, 1));
+      device.make_queue().submit(step, {.path = Path::resident}, word, 10);
+      u64 result = 0;
+      word.download(std::span(&result, 1));
+      EXPECT_EQ(result, round + 10);
+    }
+    const auto context = cuda::Context::of(cuda::primary_context(0));
+    std::atomic<bool> is_freed = false;
+    {
+      const auto no_collection = cuda::Quiescence::reach("reset the GPU");
+      cuda::garbage::add(context->gpu.context, 0,
+                         [&](const cuda::Quiescence&) { is_freed = true; });
+      ASSERT_EQ(cuDevicePrimaryCtxReset(0), CUDA_SUCCESS);
+    }
+    if (round % 2 == 0) {
+      std::ignore = cuda::primary_context(0);  // As the program's next CUDA call does.
+    }
+    cuda::garbage::collect();
+    EXPECT_FALSE(is_freed);
+  }
 }
 
 TEST_F(Simulated, AFailedAllocationFreesWhatWasReleased) {

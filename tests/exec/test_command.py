@@ -140,6 +140,17 @@ class Simulated(ExecTest):
             self.case("Counts", report=self.report, **{variable: "1"})
             self.assertEqual(self.read_report(), {})
 
+    def test_it_steps_aside_for_calls_that_it_cannot_see_and_for_a_profiler(self):
+        for name, cause in (
+            ("DeeplyBoundLibraryKeepsOrder", "RTLD_DEEPBIND"),
+            ("DeeplyBoundLibraryMayComeFirst", "RTLD_DEEPBIND"),
+            ("LookUpOfTheNextKeepsOrder", "RTLD_NEXT"),
+            ("ProfilerSeesEveryLaunch", "a profiler was started"),
+        ):
+            with self.subTest(name):
+                self.case(name, report=self.report)
+                self.assertIn(cause, " ".join(self.read_report()["notes"]))
+
     def test_managed_memory_turns_deferring_off(self):
         ending = self.case("AllocatesManagedMemory", flags=["--defer-waits"])
         self.assertIn("--defer-waits is off", ending.errors)

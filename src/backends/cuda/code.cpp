@@ -222,13 +222,18 @@ std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
   fill_cache(gpu, inputs, max_registers, is_cancelled);
   const ContextScope scope(gpu.context);
   Link link(max_registers);
-  for (const LinkInput& input : inputs) {
+  const auto check_cancelled = [&] {
     if (is_cancelled()) {
-      throw Error(ErrorCode::cancelled, "the process is exiting");
+      throw Error(ErrorCode::cancelled, "the process is exiting, or the GPU was reset");
     }
+  };
+  for (const LinkInput& input : inputs) {
+    check_cancelled();
     link.add(input);
   }
-  return link.complete();
+  std::string cubin = link.complete();
+  check_cancelled();
+  return cubin;
 }
 
 }  // namespace ringlane::cuda

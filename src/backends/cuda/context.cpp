@@ -15,6 +15,7 @@ struct Contexts {
   std::mutex making;  // Held while one is made, which waits for the context's kernels.
   std::mutex mutex;
   std::map<CUcontext, std::shared_ptr<Context>> by_handle;
+  std::vector<std::shared_ptr<Context>> reset;  // Destroying one would use handles that are gone.
 };
 
 // Never destroyed: threads of ours use it until the process ends.
@@ -23,13 +24,24 @@ Contexts& contexts() {
   return *instance;
 }
 
+/// It changes when a primary context is reset, whose handle stays the same. 0 if it is not active.
+u64 id_of(CUcontext context) {
+  unsigned long long id = 0;
+  return driver().cuCtxGetId(context, &id) == CUDA_SUCCESS ? id : 0;
+}
+
 }  // namespace
 
 std::shared_ptr<Context> Context::of(CUcontext context) {
   Contexts& known = contexts();
   const std::scoped_lock making(known.making);
-  if (std::shared_ptr<Context> found = find(context)) {
+  if (std::shared_ptr<Context> found = find(context); found && !found->was_reset()) {
     return found;
+  } else if (found) {
+    found->batch_thread.stop();
+    found->linker.stop();
+    garbage::forget(context);
+    known.reset.push_back(std::move(found));
   }
   prepare_for_exit();
   const auto made = std::make_shared<Context>(context);
@@ -61,10 +73,17 @@ void Context::forget(CUcontext context) {
 std::vector<std::shared_ptr<Context>> Context::all() {
   const std::scoped_lock lock(contexts().mutex);
   const auto list = contexts().by_handle | std::views::values;
-  return {list.begin(), list.end()};
+  std::vector<std::shared_ptr<Context>> live(list.begin(), list.end());
+  std::erase_if(live, std::mem_fn(&Context::was_reset));
+  return live;
 }
 
-Context::Context(CUcontext context) : gpu(Gpu::of(context)) {}
+Context::Context(CUcontext context) : gpu(Gpu::of(context)), id_(id_of(context)) {}
+
+// The interposer sees a reset coming. Without it, one is allowed while no Device is open.
+bool Context::was_reset() const {
+  return devices.load() == 0 && is_retained.load() && id_of(gpu.context) != id_;
+}
 
 // Its callers may hold a stream's lock, and so cannot wait for garbage to be collected.
 void* Context::allocate(std::size_t size_bytes, Memory memory) {

@@ -104,6 +104,8 @@ class Context final : private detail::Allocator {
   [[nodiscard]] bool has_fault() const { return has_fault_.load(std::memory_order_relaxed); }
   /// Asks the driver.
   [[nodiscard]] std::optional<std::string> fault();
+  /// Whether the program has reset the GPU, and with it all that this holds. all() leaves it out.
+  [[nodiscard]] bool was_reset() const;
   /// Ends its threads.
   void stop();
 
@@ -139,6 +141,7 @@ class Context final : private detail::Allocator {
   void serve_streams();
   void release_ended();
 
+  const u64 id_;
   std::shared_mutex streams_mutex_;
   std::vector<Stream*> streams_;
   std::atomic<std::int64_t> tidied_ns_{0};

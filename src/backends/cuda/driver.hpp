@@ -17,6 +17,7 @@ namespace ringlane::cuda {
 #define RINGLANE_DRIVER_CALLS(X)                 \
   X(cuCtxGetCurrent)                             \
   X(cuCtxGetDevice)                              \
+  X(cuCtxGetId)                                  \
   X(cuCtxGetFlags)                               \
   X(cuCtxGetLimit)                               \
   X(cuCtxGetStreamPriorityRange)                 \

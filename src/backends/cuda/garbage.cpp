@@ -81,8 +81,11 @@ class Collector {
       const Item item = std::move(items_.front());
       items_.pop_front();
       lock.unlock();
-      const ContextScope scope(item.context);
-      item.dispose(quiescence);
+      // After a reset, its address may be another allocation's.
+      if (const auto owner = Context::find(item.context); !owner || !owner->was_reset()) {
+        const ContextScope scope(item.context);
+        item.dispose(quiescence);
+      }
       lock.lock();
       count(item, -1);
     }

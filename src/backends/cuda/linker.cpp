@@ -76,6 +76,8 @@ Linker::Linker(Context& context)
           std::min(kMaxArenaBytes, (context.gpu.max_shared_bytes - kWorkerSharedBytes) /
                                        kArenaAlignment * kArenaAlignment)) {}
 
+bool Linker::is_cancelled() const { return thread_.is_stopping() || context_.was_reset(); }
+
 void Linker::ask(Kernel& kernel) {
   if (kernel.mark_asked()) {
     const std::scoped_lock lock(mutex_);
@@ -190,7 +192,7 @@ void Linker::add_dependents() try {
     }
   }
   if (!wanted.empty()) {
-    const std::string cubin = link(context_.gpu, inputs, [this] { return thread_.is_stopping(); });
+    const std::string cubin = link(context_.gpu, inputs, [this] { return is_cancelled(); });
     const Quiescence quiescence = await_quiescence();
     const auto code = std::make_shared<Code>(context_.gpu, cubin, quiescence);
     for (const auto& [member, kernel] : wanted) {
@@ -319,7 +321,7 @@ std::string Linker::link_executor(const Members& members, bool is_heavy) const {
   }
   const std::string table = ptx::entry_table(symbols);
   inputs.push_back({table, false, kLightRegisters, true});
-  return link(context_.gpu, inputs, [this] { return thread_.is_stopping(); });
+  return link(context_.gpu, inputs, [this] { return is_cancelled(); });
 }
 
 /// No task needs this, so it waits for as long as it takes, and holds tasks up only briefly.
@@ -327,6 +329,9 @@ Quiescence Linker::await_quiescence() {
   constexpr std::chrono::microseconds kLongestPause = std::chrono::milliseconds{50};
   constexpr std::chrono::microseconds kLongestPatience = 4 * Quiescence::kFirstPatience;
   for (auto pause = Quiescence::kFirstPatience;; pause = std::min(2 * pause, kLongestPause)) {
+    if (is_exiting() || is_cancelled()) {
+      throw Error(ErrorCode::cancelled, "the process is exiting, or the GPU was reset");
+    }
     // A kernel that waits may be waiting for what an attempt holds back.
     if (!context_.is_busy(&Stream::may_be_waiting)) {
       if (std::optional<Quiescence> quiescence = Quiescence::attempt(
@@ -341,9 +346,7 @@ Quiescence Linker::await_quiescence() {
     if (Application::get() != nullptr || Context::has_any_foreign_kernel()) {
       kept_out_.store(kept_out_.load() + sleep);
     }
-    if (is_exiting() || !thread_.sleep(sleep)) {
-      throw Error(ErrorCode::cancelled, "the process is exiting");
-    }
+    thread_.sleep(sleep);
   }
 }
 

@@ -71,6 +71,7 @@ class Linker {
   };
 
   std::vector<std::shared_ptr<Kernel>> unasked();
+  [[nodiscard]] bool is_cancelled() const;
   void run();
   void look_ahead();
   void add_dependents();

@@ -56,6 +56,52 @@ TEST(Symbols, NextIsRelativeToTheCaller) {
   EXPECT_NE(dlerror(), nullptr);
 }
 
+template <class Function>
+Function* from_plugin(const char* name, int flags = 0) {
+  void* const plugin = dlopen("libringlane-exec-plugin.so", RTLD_NOW | flags);
+  EXPECT_NE(plugin, nullptr) << dlerror();
+  return reinterpret_cast<Function*>(dlsym(plugin, name));
+}
+
+using Set = CUresult(CUdeviceptr, unsigned);
+
+void expect_order_with(Program& program, Set* set) {
+  for (int launches = 1; launches < kBurst; launches += 13) {
+    program.count(launches);
+    program.counted = launches;
+    OK(set(program.counter, launches));
+    program.count(launches % 3);
+    EXPECT_EQ(Program::read(program.counter), program.counted);
+  }
+}
+
+TEST_F(Program, DeeplyBoundLibraryKeepsOrder) {
+  count_until_resident();
+  expect_order_with(*this, from_plugin<Set>("set_directly", RTLD_DEEPBIND));
+}
+
+TEST(Symbols, DeeplyBoundLibraryMayComeFirst) {
+  EXPECT_NE(from_plugin<Set>("set_directly", RTLD_DEEPBIND), nullptr);
+  OK(cuInit(0));
+  CUcontext context = nullptr;
+  OK(cuCtxCreate(&context, nullptr, 0, 0));
+  EXPECT_EQ(Program::read(Program::zeros(1)), 0U);
+}
+
+TEST_F(Program, LookUpOfTheNextKeepsOrder) {
+  count_until_resident();
+  expect_order_with(*this, from_plugin<Set>("set_through_next"));
+}
+
+TEST_F(Program, ProfilerSeesEveryLaunch) {
+  count_until_resident();
+  EXPECT_EQ(from_plugin<int(int)>("cuptiActivityEnable")(3), 4);
+  const auto before = gpu_simulator::counts().launches;
+  count(kBurst);
+  EXPECT_EQ(read(counter), counted);
+  EXPECT_EQ(gpu_simulator::counts().launches, before + kBurst);
+}
+
 TEST_F(Program, BadLaunchFailsAtOnce) {
   count(kBurst);
   EXPECT_EQ(launch(increment(), nullptr, 1025), CUDA_ERROR_INVALID_VALUE);
