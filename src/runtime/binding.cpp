@@ -18,7 +18,8 @@ static_assert(std::endian::native == std::endian::little, "a narrow integer is a
 using Given = Argument::Kind;
 using Wanted = Parameter::Kind;
 
-/// One argument, on its way into one parameter.
+/// One argument, on its way into one parameter. Messages are made out of line, so that the checks
+/// are inlined: calls would add a twentieth to the smallest tasks.
 class Binder {
  public:
   Binder(const KernelState& kernel, Arguments arguments, std::size_t index, u8* bytes)
@@ -29,7 +30,7 @@ class Binder {
         target_(bytes + parameter_.offset_bytes) {}
 
   /// Numbers, pointers and structs. Returns false for other kinds.
-  [[nodiscard]] bool bind_value() const {
+  [[nodiscard, gnu::always_inline]] bool bind_value() const {
     const u64 bits = Access::bits(argument_);
     switch (Access::kind(argument_)) {
       case Given::signed_integer:
@@ -160,10 +161,14 @@ class Binder {
                        parameter_.size_bytes, given));
   }
 
+  [[noreturn]] void refuse_device(const DeviceState& device) const {
+    refuse(fmt::format("it belongs to another Device ({}); copy it, or make it on this one",
+                       device.info.id));
+  }
+
   void require_here(const DeviceState& device) const {
     if (&device != &kernel_.program->device()) {
-      refuse(fmt::format("it belongs to another Device ({}); copy it, or make it on this one",
-                         device.info.id));
+      refuse_device(device);
     }
   }
 
@@ -268,7 +273,7 @@ class Binder {
         value < 0);
   }
 
-  void bind_bytes(const void* bytes, std::size_t size) const {
+  [[gnu::always_inline]] void bind_bytes(const void* bytes, std::size_t size) const {
     if (size != parameter_.size_bytes) {
       refuse_size(size);
     }
