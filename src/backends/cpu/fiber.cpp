@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
+#include <cstring>
 #include <ringlane/error.hpp>
 #include <system_error>
 
@@ -20,9 +23,16 @@ constexpr std::size_t kStackBytes = std::size_t{640} * 1024;
 constexpr std::size_t kGuardBytes = std::size_t{64} * 1024;
 
 /// Guards split memory into mappings, of which Linux allows a process 65,530. Pages past this
-/// number, which takes 16 workers that all run blocks of 1,024 threads, go without.
+/// number, which takes 16 workers that all run blocks of 1,024 threads, get guard regions instead.
 constexpr int kMaxGuarded = 16 * 1024;
 std::atomic<int> pages_in_use{0};  // Relaxed: it is only a count.
+
+/// MADV_GUARD_INSTALL, from Linux 6.13. It makes pages fault and needs no mapping.
+constexpr int kInstallGuardRegion = 102;
+
+/// With neither kind of guard, this much below the pages must stay zero. Reading it takes no
+/// memory.
+constexpr std::size_t kCanaryBytes = 1024;
 
 /// The tops of the stacks are staggered, or they would all fall into the same few cache sets.
 constexpr std::size_t kStaggerBytes = std::size_t{5} * 64;
@@ -46,9 +56,19 @@ GuardedPages::GuardedPages(std::size_t size_bytes) {
   }
   madvise(start, total_bytes, MADV_NOHUGEPAGE);
   bytes_ = {static_cast<std::byte*>(start) + kGuardBytes, size_bytes};
-  if (pages_in_use.fetch_add(1, std::memory_order_relaxed) < kMaxGuarded) {
-    mprotect(start, kGuardBytes, PROT_NONE);
-    mprotect(bytes_.data() + size_bytes, kGuardBytes, PROT_NONE);
+  const bool may_split = pages_in_use.fetch_add(1, std::memory_order_relaxed) < kMaxGuarded;
+  const auto guard = [&](void* first) {
+    return (may_split && mprotect(first, kGuardBytes, PROT_NONE) == 0) ||
+           madvise(first, kGuardBytes, kInstallGuardRegion) == 0;
+  };
+  is_guarded_ = guard(start);
+  guard(bytes_.data() + size_bytes);
+}
+
+void GuardedPages::check_canary() const {
+  static constexpr std::array<std::byte, kCanaryBytes> kZeros{};
+  if (std::memcmp(bytes_.data() - kCanaryBytes, kZeros.data(), kCanaryBytes) != 0) {
+    std::raise(SIGSEGV);  // As a guard would have. Another thread's stack may be damaged.
   }
 }
 

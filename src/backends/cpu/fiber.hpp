@@ -26,8 +26,19 @@ class GuardedPages {
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
 
+  /// Pages that the system could not guard do not fault. For those, this raises SIGSEGV if the
+  /// bytes just below them were written.
+  void check_overflow() const {
+    if (!is_guarded_) [[unlikely]] {
+      check_canary();
+    }
+  }
+
  private:
+  void check_canary() const;
+
   std::span<std::byte> bytes_;
+  bool is_guarded_ = false;
 };
 
 /// Stays on the system thread that made it. It is built on Boost.Context's bare switch, because a
@@ -49,6 +60,11 @@ class Fiber {
 
   /// Called on this fiber. Returns when another switches back to it.
   void switch_to(Fiber& next);
+
+  /// As GuardedPages::check_overflow. Not for a thread's own stack.
+  void check_overflow() const {
+    stack_->check_overflow();
+  }  // NOLINT(bugprone-unchecked-optional-access)
 
  private:
   struct Handover {
