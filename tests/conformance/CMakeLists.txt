@@ -5,6 +5,7 @@ add_executable(ringlane-conformance
   ../support/fixture.cpp
   ../support/main.cpp
   capability_test.cpp
+  cpu_waiting_test.cpp
   crossing_test.cpp
   defaults_test.cpp
   device_test.cpp
@@ -22,8 +23,8 @@ add_executable(ringlane-conformance
   thread_kernels_test.cpp
   time_test.cpp
   wavefront_test.cpp)
-foreach(file blocks.cl blocks.cu device_api.cu language.cl tasks.cl tasks.cu threads.cl threads.cu
-             waiting.cu warps.cu)
+foreach(file blocks.cl blocks.cu cpu_waiting.cu device_api.cu language.cl tasks.cl tasks.cu threads.cl
+             threads.cu waiting.cu warps.cu)
   string(MAKE_C_IDENTIFIER ${file} name)
   ringlane_embed(ringlane-conformance ${name} kernels/${file})
 endforeach()

@@ -1,6 +1,7 @@
 // Threads that communicate without barriers on the CPU, and the toolkit's headers there.
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <thread>
 
 #include "compile/files.hpp"
@@ -25,10 +26,31 @@ TEST(HostLockstep, WarpSynchronousScansGiveTheGpusResult) {
   for (int thread = 0; thread < 256; ++thread) {
     expected[thread] = (thread % 32) + 1;
   }
-  for (const char* kernel : {"by_alias", "by_cast", "by_pointers", "guarded", "selected",
-                             "two_sweeps", "by_calls", "by_one_lane"}) {
+  for (const char* kernel :
+       {"by_alias", "by_cast", "by_pointers", "guarded", "selected", "two_sweeps", "by_calls",
+        "by_one_lane", "in_a_lambda", "in_a_constexpr_function", "in_a_local_class",
+        "in_a_statement_expression", "stores_after_calls"}) {
     EXPECT_EQ(lockstep().outputs(kernel, 256), expected) << kernel;
   }
+}
+
+TEST(HostLockstep, LanesWaitForALongLoopUnlessItPolls) {
+  std::vector<int> expected(32);
+  std::iota(expected.begin(), expected.end(), 1);
+  for (const char* kernel : {"after_a_long_loop", "after_many_reads", "after_an_earlier_poll",
+                             "after_a_counting_poll"}) {
+    EXPECT_EQ(lockstep().outputs(kernel, 32), expected) << kernel;
+  }
+}
+
+TEST(HostLockstep, ConstantExpressionsSurviveTheMarksInCpp17) {
+  const Compiled compiled(R"(constexpr auto twice = [](int x) { return 2 * x; };
+                             __global__ void k(volatile int* out) {
+                               static_assert(twice(1) == 2);
+                               *out = twice(*out);
+                             })",
+                          {.compiler_options = {"-std=c++17"}});
+  EXPECT_EQ(compiled.outputs("k", 1), std::vector{-2});
 }
 
 TEST(HostWaiting, EachKernelSaysWhetherItMayWait) {

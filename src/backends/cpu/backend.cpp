@@ -56,6 +56,7 @@ class ModuleWithEntries final : public detail::Module {
       entry.kernel = static_cast<const Kernel*>(std::exchange(kernel.handle, &entry));
       entry.name = kernel.info.name;
       entry.may_wait = cpu::may_wait(*entry.kernel);
+      entry.may_wait_unseen = cpu::may_wait_unseen(*entry.kernel);
       kernel.info.path = Path::resident;
     }
   }
@@ -154,9 +155,7 @@ class CpuBackend final : public detail::Backend {
   }
 
   [[nodiscard]] bool parked() const override { return executor_.workers.parked(); }
-  [[nodiscard]] std::uint64_t ended_waits() const override {
-    return executor_.workers.ended_waits();
-  }
+  [[nodiscard]] std::uint64_t ended_waits() const override { return executor_.workers.progress(); }
   std::optional<std::string> fault() override { return std::nullopt; }
 
   detail::ClockSample sample_clock() override { return detail::ClockSample::of_host(); }

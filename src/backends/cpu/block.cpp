@@ -24,8 +24,10 @@ constexpr std::chrono::nanoseconds kShareInterval = 100us;
 constexpr std::uint32_t kStepsPerShare = 256;
 
 /// Lanes that poll may be waiting for later lanes of their own warp, and a GPU lets those run too.
-/// Here they get a step once they have waited this many, and then one in every so many.
-constexpr std::uint32_t kStepsBeforeOvertaking = 4096;
+/// Lanes count as polling after 65,536 repeated reads in a row, or a million among other accesses.
+/// From then on, the later lanes get one step in every so many.
+constexpr std::uint32_t kRepeatsInARowToPoll = (1U << 16U) / PollDetector::kAccessesPerSample;
+constexpr std::uint32_t kRepeatsToPoll = (1U << 20U) / PollDetector::kAccessesPerSample;
 constexpr std::uint32_t kStepsPerOvertaking = 8;
 
 enum Step : std::uint8_t { kStatement, kLoad, kStore };
@@ -75,7 +77,8 @@ void Block::split(const cpu_abi::Kernel& kernel, const cpu_abi::Launch& launch,
     warp.alive = lanes_before(threads_, index) & ~lanes_before(thread, index);
     warp.at_barrier = warp.at_collective = warp.converging = warp.yielded = 0;
     warp.at_step = {};
-    warp.has_accessed = warp.steps_apart = 0;
+    warp.has_accessed = 0;
+    warp.divergence = {};
   }
   if (launch.in_lockstep) {
     positions_.resize(std::max<std::size_t>(positions_.size(), threads_));
@@ -112,6 +115,7 @@ void Block::serve(Fiber& self) {
   Block& block = this_block();
   for (;;) {
     block.run_current();
+    self.check_overflow();
     block.retire_current();
     // The last fiber to go idle is the first to be used, so the next thread often needs no switch.
     block.idle_fibers_.push_back(&self);
@@ -274,6 +278,9 @@ void Block::yield() {
 }
 
 void Block::sleep(std::chrono::nanoseconds duration) {
+  detector_.note_sleep();
+  Divergence& divergence = current_warp().divergence;
+  divergence.repeats += divergence.are_apart ? 1 : 0;
   const Clock::time_point due = Clock::now() + std::min(duration, kLongestSleep);
   do {
     wake_time_ = std::min(due, wake_time_.value_or(due));
@@ -296,7 +303,25 @@ void Block::access(bool is_store) {
   Warp& warp = current_warp();
   warp.has_accessed |= current_bit();
   warp.at_step[is_store ? kStore : kLoad] |= current_bit();
+  Position& position = positions_[current_];
+  const std::uint32_t rounds = is_store ? position.move_to_end() : 0;
   wait();
+  if (is_store) {
+    position.resume(rounds);
+  }
+}
+
+cpu_abi::Advice Block::sample(cpu_abi::Access access, const void* address, cpu_abi::u64 value,
+                              std::uint32_t thread) {
+  // A block that is split has paid for its fibers, and its threads may poll in turns, between
+  // collectives. So they count as one thread.
+  const bool is_split = kernel_ != nullptr;
+  const auto [is_repeat, advice] = detector_.sample(access, address, value, is_split ? 0 : thread);
+  if (Divergence& divergence = current_warp().divergence; is_split && divergence.are_apart) {
+    divergence.repeats += is_repeat ? 1 : 0;
+    divergence.repeats_in_a_row = is_repeat ? divergence.repeats_in_a_row + 1 : 0;
+  }
+  return advice;
 }
 
 // The lanes that are earliest in the source go first, and so catch up with the rest.
@@ -320,6 +345,7 @@ std::uint32_t Block::take_next_step(std::uint32_t index) {
   const std::uint32_t waiting =
       warp.at_step[kStatement] | warp.at_step[kLoad] | warp.at_step[kStore];
   if (waiting == 0) {
+    warp.divergence = {};
     return 0;
   }
   // Lanes that yielded or wait to converge are about to run, and may be earlier still.
@@ -339,14 +365,23 @@ std::uint32_t Block::take_next_step(std::uint32_t index) {
   for (const std::uint32_t step : warp.at_step) {
     lanes = (lanes & step) != 0 ? lanes & step : lanes;
   }
-  warp.steps_apart = are_apart ? warp.steps_apart + 1 : 0;
-  if (warp.steps_apart >= kStepsBeforeOvertaking && warp.steps_apart % kStepsPerOvertaking == 0) {
+  if (!are_apart) {
+    warp.divergence = {};
+  } else if (may_overtake(warp.divergence)) {
     lanes = waiting;
   }
   for (std::uint32_t& step : warp.at_step) {
     step &= ~lanes;
   }
   return lanes;
+}
+
+bool Block::may_overtake(Divergence& divergence) const {
+  divergence.are_apart = true;
+  divergence.repeats += gives_samples_ ? 0 : 1;  // With no samples, any step may be a poll.
+  const bool polls = divergence.steps_polling != 0 || divergence.repeats >= kRepeatsToPoll ||
+                     divergence.repeats_in_a_row >= kRepeatsInARowToPoll;
+  return polls && ++divergence.steps_polling % kStepsPerOvertaking == 0;
 }
 
 void Block::share_core() {

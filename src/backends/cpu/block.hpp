@@ -11,6 +11,7 @@
 
 #include "backends/cpu/fiber.hpp"
 #include "backends/cpu/lockstep.hpp"
+#include "backends/cpu/polling.hpp"
 #include "compile/host/include/ringlane_cpu/abi.hpp"
 
 namespace ringlane::cpu {
@@ -22,6 +23,13 @@ struct BlockFailed {};
 /// and takes a fiber only then. The calls are those of cpu_abi::Runtime.
 class Block {
  public:
+  /// Comes before a range of blocks. `observer` may be null. Code for an interface before version 3
+  /// gives no samples.
+  void start(ConductObserver* observer, bool gives_samples) {
+    detector_.start(observer);
+    gives_samples_ = gives_samples;
+  }
+
   /// The threads before `thread` have returned, and the caller is `thread`.
   void split(const cpu_abi::Kernel& kernel, const cpu_abi::Launch& launch, std::uint32_t thread);
   void join();
@@ -37,6 +45,8 @@ class Block {
   void mark(std::uint32_t level, std::uint32_t site);
   void leave(std::uint32_t level) { positions_[current_].leave(level); }
   void access(bool is_store);
+  cpu_abi::Advice sample(cpu_abi::Access access, const void* address, cpu_abi::u64 value,
+                         std::uint32_t thread);
 
   /// Throws BlockFailed. The block need not be split.
   [[noreturn]] void fail(std::string cause);
@@ -50,6 +60,14 @@ class Block {
   static constexpr std::uint32_t kWarpSize = cpu_abi::kWarpSize;
   static constexpr std::uint32_t kMaxThreads = cpu_abi::kMaxBlock;
 
+  /// What the lanes that run have done while later lanes of their warp wait for them in lockstep.
+  struct Divergence {
+    bool are_apart = false;
+    std::uint32_t repeats = 0;  ///< Samples that were repeats, and sleeps.
+    std::uint32_t repeats_in_a_row = 0;
+    std::uint32_t steps_polling = 0;  ///< Since those showed that the lanes poll.
+  };
+
   /// Sets of lanes, one bit each, and what they wait for.
   struct Warp {
     std::uint32_t alive = 0;  ///< Have not returned. They may not have started.
@@ -60,7 +78,7 @@ class Block {
     // In lockstep: the lanes that wait for their turn to start a statement, to load and to store.
     std::array<std::uint32_t, 3> at_step{};
     std::uint32_t has_accessed = 0;  ///< Volatile memory, in their current statement.
-    std::uint32_t steps_apart = 0;   ///< Since all lanes that waited for a turn were converged.
+    Divergence divergence;
     std::array<cpu_abi::Lane, kWarpSize> lanes{};
     std::array<std::uint32_t, kWarpSize> masks{};
     std::array<cpu_abi::Combine, kWarpSize> combines{};
@@ -86,6 +104,8 @@ class Block {
   /// Each removes the lanes of the warp that go next from those that wait, and returns them.
   static std::uint32_t take_converged(Warp& warp);
   std::uint32_t take_next_step(std::uint32_t index);
+  /// Counts a step of a warp that has diverged. Returns whether its later lanes take it too.
+  bool may_overtake(Divergence& divergence) const;
   /// Lets the system's other threads have the core, if this block has only polled for a while.
   void share_core();
   [[nodiscard]] std::string describe_deadlock() const;
@@ -109,6 +129,7 @@ class Block {
   std::optional<Clock::time_point> wake_time_;
   std::uint32_t sleepers_ = 0;
 
+  bool gives_samples_ = false;
   std::uint32_t steps_ = 0;
   Clock::time_point next_share_;
   std::vector<Position> positions_;  ///< By thread, once a block has run in lockstep.
@@ -123,6 +144,7 @@ class Block {
   Fiber own_stack_;
   std::deque<Fiber> fibers_;
   std::vector<Fiber*> idle_fibers_;
+  PollDetector detector_;
 };
 
 /// The calling system thread's.

@@ -19,11 +19,21 @@ constexpr u64 kBriefNs = 10'000;
 
 u64 blocks_of(const Grid& grid) { return u64{grid.blocks[0]} * grid.blocks[1] * grid.blocks[2]; }
 
-std::exception_ptr run_range(const Entry& entry, const Grid& grid, u64 first, u64 last) {
-  const std::optional<std::string> cause = run_blocks(*entry.kernel, grid, first, last);
+std::exception_ptr run_range(const Entry& entry, const Grid& grid, u64 first, u64 last,
+                             ConductObserver* observer = nullptr) {
+  std::optional<Workers::Working> working;
+  if (!entry.may_wait_unseen) {
+    working.emplace();
+  }
+  const std::optional<std::string> cause = run_blocks(*entry.kernel, grid, first, last, observer);
   return cause ? detail::make_error(ErrorCode::task_failed,
                                     fmt::format("kernel '{}' failed: {}", entry.name, *cause))
                : nullptr;
+}
+
+/// Whether so many blocks were brief when last seen.
+bool was_brief(const Entry& entry, u64 blocks) {
+  return blocks < kBriefNs && blocks * entry.block_ns.load(std::memory_order_relaxed) < kBriefNs;
 }
 
 /// Writes only when the pace has changed much, since all workers read it.
@@ -67,30 +77,93 @@ class Executor::GridJob final : public SharedJob, public std::enable_shared_from
   }
 
   std::exception_ptr run_as_owner() {
-    workers_.post(shared_from_this(), priority_, std::min<u64>(blocks_, workers_.count()) - 1);
-    help();
+    // A kernel that may wait but was brief starts alone, and calls for help once it takes longer.
+    if (entry_.may_wait && !entry_.may_wait_unseen && was_brief(entry_, blocks_)) {
+      const std::int64_t start_ns = detail::now_ns();
+      Waiter waiter(*this);
+      run_chunks(&waiter, false);
+      note_pace(entry_, (detail::now_ns() - start_ns) / static_cast<std::int64_t>(blocks_));
+    } else {
+      call_for_help();
+      help();
+    }
     close();
     return error_.get();
   }
 
  private:
+  /// One worker's turn at a kernel that may wait.
+  class Waiter final : public ConductObserver {
+   public:
+    explicit Waiter(GridJob& job) : job_(job), may_wait_(job.workers_) {}
+
+    void start_block() {
+      if (job_.entry_.may_wait_unseen) {
+        may_wait_.suspect();
+      }
+    }
+
+    void end_block() { may_wait_.end_block(); }
+
+    void report(Conduct conduct) override {
+      job_.call_for_help();
+      if (!job_.entry_.may_wait_unseen) {
+        may_wait_.report(conduct);
+      }
+    }
+
+    void report_sleep() override {
+      job_.call_for_help();
+      may_wait_.suspect();
+    }
+
+   private:
+    GridJob& job_;
+    Workers::MayWait may_wait_;
+  };
+
+  /// Only the owner's first call does anything. Helpers come after it, through the workers' lock.
+  void call_for_help() {
+    if (!has_called_) {
+      has_called_ = true;
+      // Even a single worker posts a job for blocks that may wait, for a thread that is added
+      // later.
+      const u64 threads = std::max(workers_.count(), entry_.may_wait ? 2U : 1U);
+      if (const u64 helpers = std::min(blocks_, threads) - 1; helpers != 0) {
+        workers_.post(shared_from_this(), priority_, helpers);
+      }
+    }
+  }
+
   void help() override {
-    // A block that waits may be waiting for one that has no thread, so a call for help stays out.
-    if (entry_.may_wait && next_.load(std::memory_order_relaxed) + 1 < blocks_) {
+    if (!entry_.may_wait) {
+      return run_chunks(nullptr, true);
+    }
+    // A running block may wait for one that has not started. So while blocks are left, each helper
+    // posts the job again, and a thread that is added later always finds it in the queue.
+    if (next_.load(std::memory_order_relaxed) + 1 < blocks_) {
       workers_.post(shared_from_this(), priority_);
     }
+    Waiter waiter(*this);
+    run_chunks(&waiter, true);
+  }
+
+  void run_chunks(Waiter* waiter, bool times_first) {
     for (u64 first = 0; (first = next_.fetch_add(chunk_, std::memory_order_relaxed)) < blocks_;) {
-      std::optional<Workers::MayWait> may_wait;
-      if (entry_.may_wait) {
-        may_wait.emplace(workers_);
-      }
       const u64 last = std::min(first + chunk_, blocks_);
-      const std::int64_t start_ns = first == 0 ? detail::now_ns() : 0;
-      if (std::exception_ptr error = run_range(entry_, grid_, first, last)) {
+      const bool is_timed = times_first && first == 0;
+      const std::int64_t start_ns = is_timed ? detail::now_ns() : 0;
+      if (waiter != nullptr) {
+        waiter->start_block();
+      }
+      if (std::exception_ptr error = run_range(entry_, grid_, first, last, waiter)) {
         next_.store(blocks_, std::memory_order_relaxed);
         error_.add(std::move(error));
       }
-      if (first == 0) {
+      if (waiter != nullptr) {
+        waiter->end_block();
+      }
+      if (is_timed) {
         note_pace(entry_, (detail::now_ns() - start_ns) / static_cast<std::int64_t>(last));
       }
     }
@@ -102,6 +175,7 @@ class Executor::GridJob final : public SharedJob, public std::enable_shared_from
   const Priority priority_;
   const u64 blocks_;
   u64 chunk_;
+  bool has_called_ = false;
   std::atomic<u64> next_{0};
   FirstError error_;
 };
@@ -115,10 +189,7 @@ class Executor::ChildJob final : public SharedJob, public std::enable_shared_fro
   std::exception_ptr run_as_owner(const Entry& parent, const Grid& grid) {
     Workers& workers = executor_.workers;
     workers.post(shared_from_this(), priority_, std::max(workers.count(), 2U) - 1);
-    {
-      const Workers::MayWait may_wait(workers);
-      error_.add(executor_.run_grid(parent, grid, priority_));
-    }
+    error_.add(executor_.run_grid(parent, grid, priority_));
     const auto is_drained = [](abi::ChildRing* ring) {
       return abi::load<Order::acquire>(&ring->unfinished) == 0;
     };
@@ -182,8 +253,7 @@ Grid grid_of(const Launch& launch, const void* arguments) {
 }
 
 bool Executor::is_brief(const Entry& entry, u64 blocks) {
-  return !entry.may_wait && blocks < kBriefNs &&
-         blocks * entry.block_ns.load(std::memory_order_relaxed) < kBriefNs;
+  return !entry.may_wait && was_brief(entry, blocks);
 }
 
 std::exception_ptr Executor::run(const Entry& entry, const Grid& grid, Priority priority,

@@ -18,6 +18,7 @@ struct Entry {
   const Kernel* kernel = nullptr;
   std::string name;
   bool may_wait = false;
+  bool may_wait_unseen = false;
   /// How long a block took when last seen. Any worker writes it, and it is only a hint.
   mutable std::atomic<std::int64_t> block_ns{kUnknownNs};
   mutable std::uint16_t number = 0;  ///< In the executor's table, under its lock; 0 if it is not.
@@ -34,7 +35,8 @@ class Executor {
  public:
   Executor(std::uint32_t worker_count, bool dedicated) : workers(worker_count, dedicated) {}
 
-  /// Whether so many blocks would be over before another worker could be woken for a share.
+  /// Whether so many blocks would be over before another worker could be woken for a share. A
+  /// kernel that may wait never is.
   [[nodiscard]] static bool is_brief(const Entry& entry, std::uint64_t blocks);
 
   /// On a worker: runs every block, with the help of the free ones, until `children` have drained

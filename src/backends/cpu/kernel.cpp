@@ -21,7 +21,9 @@ struct Kernel {
   const cpu_abi::Kernel* code;
   std::string name;
   bool may_wait;
+  bool may_wait_unseen;
   bool in_lockstep;
+  bool gives_samples;
 };
 
 namespace {
@@ -108,6 +110,12 @@ constexpr cpu_abi::Runtime kRuntime{
     .mark = [](std::uint32_t level, std::uint32_t site) { running.block->mark(level, site); },
     .leave = [](std::uint32_t level) { running.block->leave(level); },
     .access = [](bool is_store) { running.block->access(is_store); },
+    .sample =
+        [](cpu_abi::Access access, const void* address, cpu_abi::u64 value, std::uint32_t thread) {
+          // A variable's destructor runs as the shared object is unloaded, outside any kernel.
+          return running.kernel != nullptr ? running.block->sample(access, address, value, thread)
+                                           : cpu_abi::Advice{};
+        },
 };
 
 class Module final : public detail::Module {
@@ -147,12 +155,17 @@ class Module final : public detail::Module {
             ErrorCode::invalid_argument,
             fmt::format("the compiled code lacks kernel '{}'; compile it again", info.name));
       }
+      const auto has = [&](const char* prefix) { return object_.has_flag(prefix + info.symbol); };
       // Version 1 does not say which kernels wait.
+      const bool may_wait = module.version < 2 || has(cpu_abi::kMayWaitPrefix);
+      const bool may_block = has(cpu_abi::kMayBlockPrefix);
+      const bool gives_samples = module.version >= 3;
       kernels_.push_back({.code = found->second,
                           .name = info.name,
-                          .may_wait = module.version < 2 ||
-                                      object_.has_flag(cpu_abi::kMayWaitPrefix + info.symbol),
-                          .in_lockstep = object_.has_flag(cpu_abi::kLockstepPrefix + info.symbol)});
+                          .may_wait = may_wait || may_block,
+                          .may_wait_unseen = gives_samples ? may_block : may_wait,
+                          .in_lockstep = has(cpu_abi::kLockstepPrefix),
+                          .gives_samples = gives_samples});
       loaded_.push_back({info, &kernels_.back()});
     }
   }
@@ -182,9 +195,10 @@ class Module final : public detail::Module {
 }  // namespace
 
 bool may_wait(const Kernel& kernel) { return kernel.may_wait; }
+bool may_wait_unseen(const Kernel& kernel) { return kernel.may_wait_unseen; }
 
 std::optional<std::string> run_blocks(const Kernel& kernel, const Grid& grid, std::uint64_t first,
-                                      std::uint64_t last) {
+                                      std::uint64_t last, ConductObserver* observer) {
   const cpu_abi::Launch launch{{grid.blocks[0], grid.blocks[1], grid.blocks[2]},
                                {grid.threads[0], grid.threads[1], grid.threads[2]},
                                grid.arguments,
@@ -195,6 +209,7 @@ std::optional<std::string> run_blocks(const Kernel& kernel, const Grid& grid, st
       thread_memory();
       running.block = &this_block();
     }
+    running.block->start(observer, kernel.gives_samples);
     running.kernel = &kernel;
     running.launch = &launch;
     kernel.code->run_blocks(launch, first, last);

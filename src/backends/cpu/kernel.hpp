@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "backends/cpu/polling.hpp"
 #include "runtime/backend.hpp"
 
 namespace ringlane::cpu {
@@ -18,10 +19,14 @@ inline constexpr std::size_t kMaxSharedBytes = std::size_t{256} * 1024;
 /// What LoadedKernel::handle points to.
 struct Kernel;
 
-/// Whether it may wait for another block, another kernel or the host: it reads volatile memory,
-/// sleeps, or has a loop that may be polling. Errs towards true. Such a block yields its core about
-/// every 100 us while it polls, but keeps its system thread until it ends.
+/// Whether it may wait for another block, another kernel or the host: it uses the result of an
+/// atomic operation, reads volatile memory, has a fence, or sleeps. Errs towards true. A block that
+/// polls yields its core about every 100 us, but keeps its system thread until it ends.
 bool may_wait(const Kernel& kernel);
+
+/// Whether it may wait without a ConductObserver being told. Code for an interface before version 3
+/// does, and so does the `wait` of the standard library's atomics.
+bool may_wait_unseen(const Kernel& kernel);
 
 struct Grid {
   std::array<std::uint32_t, 3> blocks;
@@ -33,7 +38,7 @@ struct Grid {
 /// Runs the blocks whose linear indices are in [first, last), in order, on this thread. If one
 /// traps or fails an assertion, stops and returns the cause.
 std::optional<std::string> run_blocks(const Kernel& kernel, const Grid& grid, std::uint64_t first,
-                                      std::uint64_t last);
+                                      std::uint64_t last, ConductObserver* observer = nullptr);
 
 /// Loads a shared object. Each call gives its own copy of the variables.
 std::unique_ptr<detail::Module> load_module(const detail::Image& image);

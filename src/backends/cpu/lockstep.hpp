@@ -6,6 +6,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <utility>
 
 namespace ringlane::cpu {
 
@@ -34,6 +35,11 @@ class Position {
     }
   }
 
+  /// A store ends its statement, so it comes after the calls that other lanes make in there.
+  /// Returns what resume() takes.
+  std::uint32_t move_to_end() { return std::exchange(innermost().rounds, ~std::uint32_t{0}); }
+  void resume(std::uint32_t rounds) { innermost().rounds = rounds; }
+
   std::strong_ordering operator<=>(const Position& other) const {
     return std::lexicographical_compare_three_way(
         levels_.begin(), levels_.begin() + std::min(depth_, kMaxLevels), other.levels_.begin(),
@@ -49,6 +55,8 @@ class Position {
     std::uint32_t rounds;  ///< The iterations or calls that this statement has had.
     std::strong_ordering operator<=>(const Level&) const = default;
   };
+
+  Level& innermost() { return levels_[std::clamp(depth_, 1U, kMaxLevels) - 1]; }
 
   std::uint32_t depth_ = 0;
   std::array<Level, kMaxLevels> levels_{};

@@ -19,6 +19,7 @@ std::exception_ptr perform(const detail::Work& work, Executor& executor) try {
     return executor.run(entry_of(call.kernel), grid_of(call.launch, arguments.data()),
                         Priority::normal);
   }
+  const Workers::Working working;
   if (const auto* host = work.as<detail::HostWork>()) {
     (*host->function)();
   } else if (const auto* copy = work.as<detail::CopyWork>()) {

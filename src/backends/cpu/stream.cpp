@@ -68,6 +68,7 @@ class WorkerStream final : public detail::Stream, private Job {
 
   void copy(void* to, const void* from, std::size_t size_bytes) override {
     push_function([=] {
+      const Workers::Working working;
       std::memcpy(to, from, size_bytes);
       return nullptr;
     });
@@ -75,6 +76,7 @@ class WorkerStream final : public detail::Stream, private Job {
 
   void fill(void* to, std::size_t size_bytes, std::span<const std::byte> pattern) override {
     push_function([=, copy = std::vector(pattern.begin(), pattern.end())] {
+      const Workers::Working working;
       fill_pattern(to, size_bytes, copy);
       return nullptr;
     });

@@ -1,5 +1,7 @@
 #include "backends/cpu/workers.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -9,12 +11,23 @@
 namespace ringlane::cpu {
 namespace {
 
-/// Kernels that have ended no block for this long may be waiting for work that has no thread.
+/// Kernels that poll, and have ended no block for this long, may be waiting for work that has no
+/// thread.
 constexpr std::int64_t kStallNs = 2'000'000;
+/// The same for blocks that are not seen to poll, as the time on a core that each has had. Most of
+/// them are just long, and gain nothing from more threads.
+constexpr std::int64_t kLongBlockNs = 20'000'000;
+/// A block that polls says so again within this much processor time, or else it has gone on.
+constexpr std::int64_t kPollReportNs = 20'000'000;
 /// An extra thread ends after this long without a job.
 constexpr std::int64_t kExtraIdleNs = 100'000'000;
 
 constexpr std::uint32_t bit_of(Priority priority) { return 1U << static_cast<unsigned>(priority); }
+
+/// For a count that only one thread writes.
+void increment(std::atomic<std::uint64_t>& count) {
+  count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+}
 
 }  // namespace
 
@@ -44,10 +57,20 @@ Workers::Workers(std::uint32_t count, bool dedicated) : count_(count), dedicated
   }
 }
 
+Workers::Activity*& Workers::own_activity() {
+  static Activity unwatched;  // For threads that are not workers.
+  constinit thread_local Activity* activity = &unwatched;
+  return activity;
+}
+
 void Workers::add_thread(bool is_extra) {
   Thread& thread = all_.emplace_back();
   thread.handle = start_thread(fmt::format("worker {}", all_.size()), [this, is_extra, &thread] {
     detail::set_thread_role(detail::ThreadRole::worker);
+    clockid_t clock = 0;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    thread.activity.clock.store(clock, std::memory_order_relaxed);
+    own_activity() = &thread.activity;
     ++threads_;
     do {
       while (const std::shared_ptr<Job> job = take()) {
@@ -136,7 +159,32 @@ bool Workers::is_needed_for(Priority priority) const {
          spinning_.load(std::memory_order_relaxed) + sleeping_.load(std::memory_order_relaxed) == 0;
 }
 
-Workers::MayWait::MayWait(Workers& workers) : workers_(workers) {
+std::uint64_t Workers::progress() const {
+  const std::scoped_lock lock(all_mutex_);
+  std::uint64_t ended = 0;
+  for (const Thread& thread : all_) {
+    const Activity& activity = thread.activity;
+    ended += activity.blocks_ended.load(std::memory_order_relaxed) +
+             activity.polls_ended.load(std::memory_order_relaxed);
+    const std::int64_t from_ns = activity.works_from_ns.load(std::memory_order_relaxed);
+    // A worker asks only when its task has called exit(), and that task will never end.
+    if (from_ns != detail::kNever && &activity != own_activity() &&
+        thread_time_ns(activity.clock.load(std::memory_order_relaxed)) >= from_ns) {
+      ++times_seen_working_;
+    }
+  }
+  return ended + times_seen_working_;
+}
+
+Workers::Working::Working() : activity_(*own_activity()) {
+  activity_.works_from_ns.store(0, std::memory_order_relaxed);
+}
+
+Workers::Working::~Working() {
+  activity_.works_from_ns.store(detail::kNever, std::memory_order_relaxed);
+}
+
+Workers::MayWait::MayWait(Workers& workers) : workers_(workers), activity_(*own_activity()) {
   ++workers.waiting_;
   if (workers.monitor_sleeps_.load() && workers.monitor_sleeps_.exchange(false)) {
     std::call_once(workers.monitor_started_, [&] {
@@ -147,39 +195,82 @@ Workers::MayWait::MayWait(Workers& workers) : workers_(workers) {
   }
 }
 
-Workers::MayWait::~MayWait() {
-  --workers_.waiting_;
-  ++workers_.waits_ended_;
+Workers::MayWait::~MayWait() { --workers_.waiting_; }
+
+void Workers::MayWait::suspect() {
+  if (!std::exchange(is_suspected_, true)) {
+    ++workers_.suspects_;
+  }
+}
+
+void Workers::MayWait::report(Conduct conduct) {
+  if (conduct != Conduct::works) {
+    suspect();
+  }
+  if (conduct == Conduct::polls) {
+    activity_.works_from_ns.store(thread_time_ns() + kPollReportNs, std::memory_order_relaxed);
+  } else if (activity_.works_from_ns.exchange(0, std::memory_order_relaxed) != 0) {
+    increment(activity_.polls_ended);  // It may poll again before anyone sees it work.
+  }
+}
+
+void Workers::MayWait::end_block() {
+  if (std::exchange(is_suspected_, false)) {
+    --workers_.suspects_;
+  }
+  increment(activity_.blocks_ended);
+}
+
+std::uint64_t Workers::blocks_ended() const {
+  std::uint64_t ended = 0;
+  for (const Thread& thread : all_) {
+    ended += thread.activity.blocks_ended.load(std::memory_order_relaxed);
+  }
+  return ended;
 }
 
 void Workers::add_threads_when_stalled() {
-  for (std::uint64_t ended = waits_ended_.load();;) {
+  std::int64_t changed_ns = detail::now_ns();  // When a block last ended, or threads were added.
+  for (std::uint64_t ended = blocks_ended();;) {
     const std::uint32_t ticket = monitor_bell_.ticket();
     if (stopping_.load()) {
       return;
     }
-    const std::int64_t start_ns = detail::now_ns();
-    monitor_bell_.sleep(ticket, monitor_sleeps_.load() ? detail::kNever : kStallNs);
-    const bool has_progressed = std::exchange(ended, waits_ended_.load()) != ended;
-    if (has_progressed || detail::now_ns() - start_ns < kStallNs) {
+    const bool was_idle = monitor_sleeps_.load();
+    monitor_bell_.sleep(ticket, was_idle ? detail::kNever : kStallNs);
+    const std::int64_t now_ns = detail::now_ns();
+    if (std::exchange(ended, blocks_ended()) != ended || was_idle) {
+      changed_ns = now_ns;
+    }
+    if (now_ns - changed_ns < kStallNs) {
       continue;
     }
+    const std::scoped_lock lock(all_mutex_);
     all_.remove_if(
         [](Thread& thread) { return thread.has_ended.load() && (thread.handle.join(), true); });
     // Sequential, as in MayWait: this sees the next waiter, or that one rings.
     monitor_sleeps_.store(true);
     const std::uint32_t waiting = waiting_.load();
-    if (waiting != 0) {
-      monitor_sleeps_.store(false);
+    if (waiting == 0) {
+      continue;
     }
-    try {
-      const std::size_t wanted = std::min<std::size_t>(all_.size() + waiting, kMaxThreads);
-      for (const bool grows = is_needed_for(); grows && all_.size() < wanted;) {
-        add_thread(true);
-      }
-    } catch (const Error&) {
-      all_.pop_back();  // The system has no more. It may later.
+    monitor_sleeps_.store(false);
+    const bool are_long = now_ns - changed_ns >= kLongBlockNs * std::max(waiting / count_, 1U);
+    const std::uint32_t wanted = std::max(suspects_.load(), are_long ? count_ : 0);
+    if (wanted != 0 && is_needed_for()) {
+      add_threads(wanted);
+      changed_ns = now_ns;
     }
+  }
+}
+
+void Workers::add_threads(std::size_t count) {
+  try {
+    for (; count != 0 && all_.size() < kMaxThreads; --count) {
+      add_thread(true);
+    }
+  } catch (const Error&) {
+    all_.pop_back();  // The system has no more. It may later.
   }
 }
 

@@ -10,6 +10,7 @@
 #include <ringlane/queue.hpp>
 #include <thread>
 
+#include "backends/cpu/polling.hpp"
 #include "base/wait.hpp"
 
 namespace ringlane::cpu {
@@ -45,6 +46,8 @@ class SharedJob : public Job {
 
 /// Thread-safe.
 class Workers {
+  struct Activity;
+
  public:
   /// The most threads that there can be while kernels wait for one another.
   static constexpr std::uint32_t kMaxThreads = 1024;
@@ -61,8 +64,20 @@ class Workers {
   /// Whether a job of at least this priority waits, and no worker is free to take it.
   [[nodiscard]] bool is_needed_for(Priority priority = Priority::low) const;
 
-  /// While it lives, the calling worker runs code that may wait for other work. If all of them do,
-  /// and none finishes, there come to be more.
+  /// While it lives, the calling worker does something that will end by itself.
+  class Working {
+   public:
+    Working();
+    Working(const Working&) = delete;
+    Working& operator=(const Working&) = delete;
+    ~Working();
+
+   private:
+    Activity& activity_;
+  };
+
+  /// While it lives, the calling worker runs blocks that may wait for other work. If no such block
+  /// ends while jobs have no thread, threads are added: soon if some poll, and slowly otherwise.
   class MayWait {
    public:
     explicit MayWait(Workers& workers);
@@ -70,26 +85,50 @@ class Workers {
     MayWait& operator=(const MayWait&) = delete;
     ~MayWait();
 
+    /// The running block may be polling. That holds until it ends.
+    void suspect();
+    /// Needs a Working, which a block that only polls suspends.
+    void report(Conduct conduct);
+    /// Must follow each block.
+    void end_block();
+
    private:
     Workers& workers_;
+    Activity& activity_;
+    bool is_suspected_ = false;
   };
 
   [[nodiscard]] std::uint32_t count() const { return count_; }
   [[nodiscard]] bool parked() const { return sleeping_.load() == threads_.load(); }
-  /// How many MayWait have ended.
-  [[nodiscard]] std::uint64_t ended_waits() const { return waits_ended_.load(); }
+  /// Two calls give the same value only if, between them, the workers have been idle or polling.
+  [[nodiscard]] std::uint64_t progress() const;
   void stop();
 
  private:
+  /// Only its own thread writes it. Relaxed: readers only watch for changes, and ask again soon.
+  struct alignas(64) Activity {
+    /// The thread counts as working once its processor time has passed this.
+    std::atomic<std::int64_t> works_from_ns{detail::kNever};
+    std::atomic<clockid_t> clock{0};             ///< Of that time.
+    std::atomic<std::uint64_t> blocks_ended{0};  ///< Inside a MayWait.
+    std::atomic<std::uint64_t> polls_ended{0};
+  };
+
   struct Thread {
+    Activity activity;
     std::atomic<bool> has_ended{false};
     std::thread handle;
   };
 
+  /// The calling thread's.
+  static Activity*& own_activity();
+
   void add_thread(bool is_extra);
   std::shared_ptr<Job> take();
   bool await_job(bool is_extra);
+  [[nodiscard]] std::uint64_t blocks_ended() const;
   void add_threads_when_stalled();
+  void add_threads(std::size_t count);
 
   const std::uint32_t count_;
   const bool dedicated_;
@@ -106,12 +145,16 @@ class Workers {
   detail::Doorbell bell_;
 
   alignas(64) std::atomic<std::uint32_t> waiting_{0};  // Threads inside a MayWait.
-  std::atomic<std::uint64_t> waits_ended_{0};
+  std::atomic<std::uint32_t> suspects_{0};             // Those whose block may be polling.
   std::atomic<bool> monitor_sleeps_{true};
   detail::Doorbell monitor_bell_;
   std::once_flag monitor_started_;
   std::thread monitor_;
-  std::list<Thread> all_;  // The monitor's alone while that runs.
+
+  // While the monitor runs, only it changes the list. It takes the lock for that, as do readers.
+  mutable std::mutex all_mutex_;
+  std::list<Thread> all_;
+  mutable std::uint64_t times_seen_working_ = 0;  // Under the lock.
 };
 
 }  // namespace ringlane::cpu

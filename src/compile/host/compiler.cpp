@@ -28,7 +28,7 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
 /// Raise it when the translator or the compiler's arguments change.
-constexpr int kRevision = 2;
+constexpr int kRevision = 3;
 
 // Places in the workspace. Headers in memory lie deep, so that their names may start with "../".
 constexpr std::string_view kBuiltIn = "ringlane/";
@@ -86,9 +86,10 @@ std::string flags_of(std::string_view object) {
   };
   flag(cpu_abi::kLockstepPrefix,
        graph.callers_of({"__tsan_volatile_", "__tsan_unaligned_volatile_"}));
-  // The last two are how the standard library's atomics wait.
-  flag(cpu_abi::kMayWaitPrefix,
-       graph.callers_of({"__ringlane_wait_", "__tsan_volatile_read", "sched_yield", "syscall"}));
+  flag(cpu_abi::kMayWaitPrefix, graph.callers_of({"__ringlane_wait_", "__tsan_volatile_read",
+                                                  "__tsan_unaligned_volatile_read"}));
+  // This is how the standard library's atomics wait.
+  flag(cpu_abi::kMayBlockPrefix, graph.callers_of({"sched_yield", "syscall"}));
   return script + "/* A script may not be empty. */\n";
 }
 

@@ -9,47 +9,114 @@ namespace {
 
 // Statements that are nested deeper get no marks of their own.
 constexpr int kMaxStatementDepth = 200;
+// What comes before the braces of a function or a class, in tokens and bracketed groups.
+constexpr int kLongestHead = 200;
+
+bool is_for_clang(const ProgramText& text) {
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == "__ringlane_compiler_is_clang") {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Whether the braces at `open` hold the members of a class, and one of them is a bit-field.
+bool has_bit_field(const ProgramText& text, std::size_t open) {
+  bool follows_colon = false;
+  for (std::size_t at = open + 1; at < text.partner(open); at = text.after(at)) {
+    if (follows_colon && text[at] == ";") {
+      return true;
+    }
+    // The colon of a base class or of a constructor's initialisers has braces before the next `;`.
+    follows_colon =
+        (follows_colon && text[at] != "{") ||
+        (text[at] == ":" && !is_one_of(text[at - 1], {"public", "protected", "private"}));
+  }
+  return false;
+}
 
 class StatementMarker {
  public:
-  explicit StatementMarker(ProgramText& text) : text_(text) {}
+  explicit StatementMarker(ProgramText& text) : text_(text), is_marked_(text.size()) {}
 
   void mark_all() && {
+    watches_loops_ = may_miss_volatile_loads();
     for (std::size_t at = 0; at < text_.size(); ++at) {
-      if (text_.is_users(at) && is_one_of(text_[at], {"__device__", "__global__"})) {
-        at = mark_function(at);
+      if (text_.is_users(at) && text_[at] == "{" && !is_marked_[at] && opens_body(at) &&
+          holds_statements(at)) {
+        text_.insert_after(
+            at, "__attribute__((cleanup(__ringlane_leave))) ::__ringlane::Frame __ringlane_frame;");
+        mark_block(at, 0, 0);
       }
     }
   }
 
  private:
-  /// Returns the last token of the declaration's head.
-  std::size_t mark_function(std::size_t keyword) {
-    constexpr std::size_t kLongestStart = 200;  // In tokens, such as a template's head.
-    std::size_t at = keyword;
-    while (at > 0 && !is_one_of(text_[at - 1], {";", "{", "}"}) && keyword - at < kLongestStart) {
-      --at;
+  /// g++ calls no hook for a volatile bit-field or a misaligned member. Errs towards true.
+  [[nodiscard]] bool may_miss_volatile_loads() const {
+    bool is_possible = text_.has_pack_pragma();
+    for (std::size_t at = 0; at < text_.size() && !is_possible; ++at) {
+      is_possible =
+          text_.is_users(at) && (is_one_of(text_[at], {"packed", "__packed__"}) ||
+                                 (text_[at] == "{" && opens_class(at) && has_bit_field(text_, at)));
     }
-    bool has_parameters = false;
-    bool is_constant = false;
-    for (; at < text_.size() && text_[at] != ";"; at = at < keyword ? at + 1 : text_.after(at)) {
-      is_constant |= is_one_of(text_[at], {"constexpr", "consteval"});
-      has_parameters |= at > keyword && text_[at] == "(" && !takes_operands(text_[at - 1]);
-      if (text_[at] != "{" || !has_parameters) {
-        continue;
+    return is_possible && !is_for_clang(text_);
+  }
+
+  [[nodiscard]] bool opens_class(std::size_t open) const {
+    std::size_t at = open - 1;
+    for (int left = kLongestHead; left > 0 && at < open && !is_one_of(text_[at], {";", "{", "}"});
+         --left) {
+      if (is_one_of(text_[at], {"struct", "class", "union"})) {
+        return !opens_body(open);
       }
-      if (holds_statements(at)) {
-        if (!is_constant) {
-          text_.insert_after(at, "::__ringlane::Frame __ringlane_frame;");
-          mark_block(at, 0, 0);
+      at = std::min(at, text_.partner(at)) - 1;
+    }
+    return false;
+  }
+
+  /// Whether these braces are the body of a function, a lambda or a statement expression. Reads
+  /// backwards, past qualifiers and a trailing return type, to the parameters or the captures.
+  [[nodiscard]] bool opens_body(std::size_t open) const {
+    if (is_one_of(text_[open - 1], {"(", "}"})) {
+      return true;  // A `}` ends a constructor's last initialiser, or a constraint.
+    }
+    int angles = 0;
+    std::size_t at = open - 1;
+    for (int left = kLongestHead; left > 0 && at < open; --left) {
+      const std::string_view token = text_[at];
+      const std::size_t first = std::min(at, text_.partner(at));
+      angles +=
+          static_cast<int>(token == ">" && text_[at - 1] != "-") - static_cast<int>(token == "<");
+      if (is_one_of(token, {";", "{", "(", "["}) ||
+          starts_requirements(first - (token == ")" ? 1 : 0), open)) {
+        return false;
+      }
+      if (angles <= 0) {
+        if (token == ")" && !takes_operands(text_[first - 1])) {
+          return !is_one_of(text_[first - 1], {"if", "constexpr", "for", "while", "switch"});
         }
-        break;
+        if (token == "]" && text_[first + 1] != "[") {
+          return true;
+        }
+        if (is_one_of(token, {"struct", "class", "union", "enum", "namespace", "extern", "}"})) {
+          return false;
+        }
       }
-      if (!is_one_of(text_[text_.after(at)], {",", "{"})) {
-        break;  // The braces do not initialise a member, so no body follows.
-      }
+      at = first - 1;
     }
-    return at;
+    return false;
+  }
+
+  /// Whether `at` starts a requires-expression whose braces are at `open`. A clause is no such
+  /// thing.
+  [[nodiscard]] bool starts_requirements(std::size_t at, std::size_t open) const {
+    return text_[at] == "requires" &&
+           (at + 1 == open ||
+            (text_.after(at + 1) == open &&
+             is_one_of(text_[at - 1], {"requires", "return", "=", "&", "|", "!", "(", ",", "<", "?",
+                                       ":", "and", "or", "not"})));
   }
 
   /// As opposed to an initialiser's values.
@@ -62,6 +129,7 @@ class StatementMarker {
   }
 
   void mark_block(std::size_t open, unsigned loops, int depth) {
+    is_marked_[open] = true;
     const std::size_t close = text_.partner(open);
     for (std::size_t at = open + 1; at < close;) {
       at = std::max(mark_statement(at, loops, depth + 1), at + 1);  // Past a stray brace too.
@@ -104,7 +172,11 @@ class StatementMarker {
       return skip_statement(at);
     }
     text_.insert_after(first - 1, fmt::format(" __ringlane_frame.at({}, {});", loops, at));
-    const std::string repeat = fmt::format("__ringlane_frame.repeat({});", loops);
+    const std::string_view watch = watches_loops_ ? "__ringlane_frame.watch();" : "";
+    if (text_[at] == "goto") {
+      text_.insert_after(first - 1, std::string(watch));
+    }
+    const std::string repeat = fmt::format("__ringlane_frame.repeat({});{}", loops, watch);
     if (is_one_of(text_[at], {"for", "while"})) {
       return mark_body(text_.after(at + 1), loops + 1, depth, repeat);
     }
@@ -154,6 +226,8 @@ class StatementMarker {
   }
 
   ProgramText& text_;
+  bool watches_loops_ = false;
+  std::vector<bool> is_marked_;  ///< By token: it opens a block whose statements have their marks.
 };
 
 }  // namespace
@@ -171,18 +245,16 @@ bool needs_lockstep(const ProgramText& text) {
 }
 
 std::vector<std::string> lockstep_options(const ProgramText& text) {
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == "__ringlane_compiler_is_clang") {
-      return {"-fsanitize=thread",
-              "-mllvm",
-              "-tsan-distinguish-volatile=1",
-              "-mllvm",
-              "-tsan-instrument-func-entry-exit=0",
-              "-mllvm",
-              "-tsan-instrument-atomics=0",
-              "-mllvm",
-              "-tsan-instrument-memintrinsics=0"};
-    }
+  if (is_for_clang(text)) {
+    return {"-fsanitize=thread",
+            "-mllvm",
+            "-tsan-distinguish-volatile=1",
+            "-mllvm",
+            "-tsan-instrument-func-entry-exit=0",
+            "-mllvm",
+            "-tsan-instrument-atomics=0",
+            "-mllvm",
+            "-tsan-instrument-memintrinsics=0"};
   }
   return {"-fsanitize=thread", "--param=tsan-distinguish-volatile=1",
           "--param=tsan-instrument-func-entry-exit=0", "-Wno-tsan"};

@@ -69,6 +69,7 @@ void ProgramText::read_directive(std::string_view line, std::string_view built_i
   const Token first = lexer.next();
   const Token second = lexer.next();
   if (first == "pragma") {
+    has_pack_pragma_ |= in_users_file_ && second == "pack";
     if (second == "unroll" || second == "nounroll" || second.text.starts_with("nv_")) {
       edits_.push_back({offset_of(line), line.size(), ""});
     }

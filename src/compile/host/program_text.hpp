@@ -68,6 +68,9 @@ class ProgramText {
   [[nodiscard]] const std::set<std::string>& user_files() const { return user_files_; }
   [[nodiscard]] const std::set<std::string>& other_files() const { return other_files_; }
 
+  /// Whether the user's code has `#pragma pack`.
+  [[nodiscard]] bool has_pack_pragma() const { return has_pack_pragma_; }
+
  private:
   struct Item {
     std::string_view text;
@@ -93,6 +96,7 @@ class ProgramText {
   std::set<std::string> user_files_;
   std::set<std::string> other_files_;
   bool in_users_file_ = true;
+  bool has_pack_pragma_ = false;
 };
 
 }  // namespace ringlane::host

@@ -7,7 +7,6 @@
 
 #include "compile/host/include/ringlane_cpu/abi.hpp"
 #include "compile/host/lockstep.hpp"
-#include "compile/host/polling.hpp"
 
 namespace ringlane::host {
 namespace {
@@ -34,7 +33,6 @@ class Translator {
     }
     read_declarations();
     rewrite_keywords();
-    yield_in_polling_loops(text_);
     result_.text = text_.render() + fmt::format(R"(
 extern "C" __attribute__((visibility("default"))) const ::__ringlane::abi::Module {} =
     ::__ringlane::make_module<{}>();

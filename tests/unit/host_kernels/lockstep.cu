@@ -69,8 +69,76 @@ SCAN(by_one_lane, Shared* v = row; if (lane == 31) for (int i = 1; i < 32; ++i) 
      else v[-1] = 0; const int mine = v[lane]; v[31 - lane] = mine; const int back = row[31 - lane];
      v[lane] = back)
 
+// Functions that do not say `__device__`.
+SCAN(
+    in_a_lambda, Shared* v = row; const auto scan =
+                                      [&] {
+                                        if (lane >= 1) {
+                                          v[lane] += v[lane - 1];
+                                        }
+                                        if (lane >= 2) {
+                                          v[lane] += v[lane - 2];
+                                        }
+                                        if (lane & 1) {
+                                          v[lane] += 100;
+                                        }
+                                        v[lane ^ 1] -= lane & 1 ? 0 : 100;
+                                        for (int d = 4; d < 32; d *= 2) {
+                                          v[lane] += v[lane - d];
+                                        }
+                                      };
+    scan())
+
+template <class Cell>
+constexpr auto swap_through(Cell* cells, int lane) noexcept -> decltype(+*cells) {
+  if (lane & 1) {
+    cells[lane] = lane;
+  }
+  return lane & 1 ? lane + 1 : cells[lane + 1];
+}
+SCAN(in_a_constexpr_function, Shared* v = row; v[lane] = swap_through(v, lane))
+
+SCAN(in_a_local_class, struct Swap {
+  int operator()(Shared* v, int lane) const {
+    if (lane & 1) v[lane] = lane;
+    return v[lane | 1] + (lane & 1);
+}
+}
+;
+Shared* v = row; v[lane] = Swap()(v, lane))
+
+SCAN(in_a_statement_expression, Shared* v = row; v[lane] = ({
+  if (lane & 1) {
+    v[lane] = lane;
+  }
+  v[lane | 1] + (lane & 1);
+}))
+
+// The odd lanes read their neighbours in a call, before those store.
+SCAN(stores_after_calls, Shared* v = row; v[lane] = lane + 2;
+     const auto before = [&] {
+  return v[lane - 1]; }; v[lane] = lane & 1 ? before() : lane + 1)
+
+// One lane takes long, but does not poll.
+SCAN(after_a_long_loop, Shared* v = row; if (lane == 5) for (int i = 0; i < 100'000; ++i) v[5] += 1;
+     v[lane] = v[5] - 100'000 + lane)
+SCAN(after_many_reads, Shared* v = row; if (lane == 5) for (int i = 0; i < 100'000; ++i) v[5] += v[6];
+     v[lane] = v[5] - 100'000 + lane)
+
+// A poll that is over says nothing about the loop after it.
+SCAN(after_an_earlier_poll, Shared* v = row;
+     for (int i = 0; i < 4'000 && atomicAdd(row, 0) == 1; ++i) __syncwarp();
+     if (lane == 5) for (int i = 0; i < 100; ++i) v[5] += 1;
+     const int total = v[5]; v[lane] = total - 100 + lane)
+
+// Lane 0 waits for a later lane, and writes as it does so.
+SCAN(after_a_counting_poll, Shared* v = row; if (lane == 0) while (v[31] == 1) v[0] += 1;
+     v[lane] = lane + 1)
+
 // These must only survive the marks on statements.
-__device__ int twice(int value) { return 2 * value; }
+__device__ int twice(int value) {
+  return 2 * value;
+}
 __device__ int (*operations[])(int) = {twice, twice};
 __device__ constexpr int kept(int value) {
   if (value > 0) {
@@ -92,6 +160,28 @@ __device__ int awkward(int x) {
 done:
   return x;
 }
+
+static_assert([](int value) { return kept(value); }(2) == 2);
+template <bool>
+struct Base {};
+template <class T, int kCount = sizeof(T)>
+struct alignas(8) Derived final : Base<(kCount > 1)>, Base<sizeof(T) == 0> {
+  constexpr Derived(T first) : cells{first}, count{kCount} { cells[1] = first; }
+  T cells[2];
+  int count;
+};
+static_assert(Derived<int>(3).cells[1] == 3);
+#if __cpp_concepts
+template <class T>
+concept Adds = requires(T a) { a + a; } && requires { typename Derived<T>; };
+template <class T>
+constexpr bool negates(T)
+  requires(Adds<T>)
+{
+  return requires(T a) { -a; };
+}
+static_assert(negates(1));
+#endif
 
 __device__ int arrivals(int* count) { return atomicAdd(count, 0); }
 
@@ -119,7 +209,11 @@ __global__ void awaits_signal(ringlane::SignalRef signal) {
   signal.wait(ringlane::Until::at_least, 1, 1000);
 }
 
-__global__ void counts(int* bins, int rounds) { atomicAdd(bins + threadIdx.x % rounds, 1); }
+__global__ void counts(int* bins, int rounds) {
+  while (rounds-- > 0) {
+    atomicAdd(bins + threadIdx.x % 8, 1);
+  }
+}
 
 __global__ void saxpy(float a, const float* x, float* y, int n) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;

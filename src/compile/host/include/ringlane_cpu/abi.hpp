@@ -8,7 +8,7 @@ namespace ringlane::cpu_abi {
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-inline constexpr u32 kVersion = 2;
+inline constexpr u32 kVersion = 3;
 inline constexpr u32 kWarpSize = 32;
 inline constexpr u32 kMaxBlock = 1024;
 inline constexpr u32 kMaxSharedBytes = 256 * 1024;
@@ -19,6 +19,8 @@ inline constexpr const char* kModuleSymbol = "__ringlane_module";
 /// Since version 2, a kernel with a property has a symbol of this prefix and its own symbol.
 inline constexpr const char* kMayWaitPrefix = "__ringlane_may_wait.";
 inline constexpr const char* kLockstepPrefix = "__ringlane_lockstep.";
+/// Since version 3: it may wait inside the system, where it gives no samples.
+inline constexpr const char* kMayBlockPrefix = "__ringlane_may_block.";
 
 struct Extent {
   u32 x;
@@ -40,6 +42,15 @@ using Combine = void (*)(Lane* lanes, u32 members);
 struct Tally {
   u32 yes;
   u32 no;
+};
+
+/// What an atomic operation, a volatile access or a fence does to memory.
+enum class Access : u32 { read, change, fence };
+
+/// The back end's answer to a sample.
+struct Advice {
+  u32 accesses_before_sample;  ///< How many to skip before the next.
+  bool yields;                 ///< The thread is to call yield() now.
 };
 
 /// The back end's services. A block starts as a plain loop over its threads. The first thread that
@@ -75,6 +86,10 @@ struct Runtime {
   void (*leave)(u32 level);
   /// Waits until it is this lane's turn to access volatile memory.
   void (*access)(bool is_store);
+
+  /// Since version 3. Describes the access that `thread` is about to make. Only a read has an
+  /// address and a value. The block need not be split.
+  Advice (*sample)(Access access, const void* address, u64 value, u32 thread);
 };
 
 struct Launch {

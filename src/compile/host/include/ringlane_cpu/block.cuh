@@ -18,7 +18,6 @@ static const abi::Runtime* runtime;
 // Aligned because LeakSanitizer misreads a thread-local block that starts 16 bytes into a page.
 alignas(64) static thread_local bool block_is_split;
 static thread_local bool in_lockstep;
-static thread_local u32 poll_count;
 
 inline u32 thread_rank() {
   return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
@@ -57,22 +56,6 @@ struct DynamicShared {
   }
 };
 
-// A kernel may wait for others if it can reach one of these two, so they are never inlined.
-__attribute__((noinline)) static void yield() __asm__("__ringlane_wait_yield");
-__attribute__((noinline)) static void sleep(u32 duration_ns) __asm__("__ringlane_wait_sleep");
-void yield() { Pause()->yield(); }
-void sleep(u32 duration_ns) { Pause()->sleep(duration_ns); }
-
-/// The translator puts this in loops that may be waiting for another thread.
-constexpr bool poll() {
-  // Rare enough to cost an ordinary loop nothing.
-  constexpr u32 kPollsPerYield = 1024;
-  if (!__builtin_is_constant_evaluated() && ++poll_count % kPollsPerYield == 0) {
-    yield();
-  }
-  return true;
-}
-
 }  // namespace __ringlane
 
 inline void __syncthreads() { __ringlane::Pause()->barrier(false); }
@@ -80,7 +63,6 @@ inline int __syncthreads_count(int vote) { return __ringlane::Pause()->barrier(v
 inline int __syncthreads_and(int vote) { return __ringlane::Pause()->barrier(vote).no == 0; }
 inline int __syncthreads_or(int vote) { return __ringlane::Pause()->barrier(vote).yes != 0; }
 
-inline void __nanosleep(unsigned duration_ns) { __ringlane::sleep(duration_ns); }
 [[noreturn]] inline void __trap() { __ringlane::fail(nullptr, nullptr, 0); }
 [[noreturn]] inline void __brkpt() { __trap(); }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "math.cuh"
+#include "polling.cuh"
 #include "vectors.cuh"
 
 // Bits.
@@ -79,13 +80,15 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
 
 // Memory. Cache hints mean nothing here, but a load that passes a GPU's first cache may be polling.
 
-#define __RINGLANE_LOAD(name, polls)           \
-  template <class T>                           \
-  inline T name(const T* address) {            \
-    if constexpr (polls) {                     \
-      __atomic_signal_fence(__ATOMIC_SEQ_CST); \
-    }                                          \
-    return *address;                           \
+#define __RINGLANE_LOAD(name, polls)              \
+  template <class T>                              \
+  inline T name(const T* address) {               \
+    if constexpr (polls) {                        \
+      __ringlane::watch_load<sizeof(T)>(address); \
+      __ringlane::mark_as_waiting();              \
+      __atomic_signal_fence(__ATOMIC_SEQ_CST);    \
+    }                                             \
+    return *address;                              \
   }
 #define __RINGLANE_STORE(name)                                   \
   template <class T>                                             \

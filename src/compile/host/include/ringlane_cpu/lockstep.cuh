@@ -3,33 +3,47 @@
 // linked. src/compile/host/lockstep.hpp explains.
 #pragma once
 
-#include "block.cuh"
+#include "polling.cuh"
 
 namespace __ringlane {
 
-/// Lives as long as a call of a device function. `loops` counts those around a statement.
+/// Lives as long as a call of a function, and is then left. `loops` counts those around
+/// a statement. It has no destructor, so that constexpr functions and lambdas can have one in
+/// C++17.
 class Frame {
  public:
-  Frame() : base_(in_lockstep ? runtime->enter() : 0) {}
-  ~Frame() {
-    if (in_lockstep) {
-      runtime->leave(base_);
+  constexpr Frame() : base_(is_marking() ? runtime->enter() : 0) {}
+
+  constexpr void at(u32 loops, u32 site) const {
+    if (is_marking()) {
+      mark(base_ + loops, site);
     }
   }
 
-  void at(u32 loops, u32 site) const {
-    if (in_lockstep) {
-      Pause()->mark(base_ + loops, site);
-    }
-  }
-
-  void repeat(u32 loops) const {
-    if (in_lockstep) {
+  constexpr void repeat(u32 loops) const {
+    if (is_marking()) {
       runtime->leave(base_ + loops + 1);
     }
   }
 
+  constexpr void leave() const {
+    if (is_marking()) {
+      runtime->leave(base_);
+    }
+  }
+
+  /// Stands in for volatile loads that have no hook. They may be polling.
+  static constexpr void watch() {
+    if (!__builtin_is_constant_evaluated()) {
+      watch_fence();
+      mark_as_waiting();
+    }
+  }
+
  private:
+  static constexpr bool is_marking() { return !__builtin_is_constant_evaluated() && in_lockstep; }
+  static void mark(u32 level, u32 site) { Pause()->mark(level, site); }
+
   u32 base_;
 };
 
@@ -45,14 +59,20 @@ inline void await_access(bool is_store) {
       "__tsan_" #name);                                                                        \
   Result hook_##name(__VA_ARGS__)
 
-#define __RINGLANE_VOLATILE_HOOK(name, is_store) \
-  __RINGLANE_HOOK(void, name, void*) { await_access(is_store); }
+#define __RINGLANE_VOLATILE_HOOKS(prefix, bytes)               \
+  __RINGLANE_HOOK(void, prefix##_read##bytes, void* address) { \
+    watch_load<bytes>(address);                                \
+    await_access(false);                                       \
+  }                                                            \
+  __RINGLANE_HOOK(void, prefix##_write##bytes, void*) {        \
+    watch_store();                                             \
+    await_access(true);                                        \
+  }
 
-#define __RINGLANE_ACCESS_HOOKS(bytes)                  \
-  __RINGLANE_HOOK(void, read##bytes, void*) {}          \
-  __RINGLANE_HOOK(void, write##bytes, void*) {}         \
-  __RINGLANE_VOLATILE_HOOK(volatile_read##bytes, false) \
-  __RINGLANE_VOLATILE_HOOK(volatile_write##bytes, true)
+#define __RINGLANE_ACCESS_HOOKS(bytes)          \
+  __RINGLANE_HOOK(void, read##bytes, void*) {}  \
+  __RINGLANE_HOOK(void, write##bytes, void*) {} \
+  __RINGLANE_VOLATILE_HOOKS(volatile, bytes)
 
 __RINGLANE_ACCESS_HOOKS(1)
 __RINGLANE_ACCESS_HOOKS(2)
@@ -66,11 +86,10 @@ __RINGLANE_HOOK(void, vptr_update, void*, void*) {}
 
 struct __ringlane_compiler_is_clang;
 
-#define __RINGLANE_UNALIGNED_HOOKS(bytes)                         \
-  __RINGLANE_HOOK(void, unaligned_read##bytes, void*) {}          \
-  __RINGLANE_HOOK(void, unaligned_write##bytes, void*) {}         \
-  __RINGLANE_VOLATILE_HOOK(unaligned_volatile_read##bytes, false) \
-  __RINGLANE_VOLATILE_HOOK(unaligned_volatile_write##bytes, true)
+#define __RINGLANE_UNALIGNED_HOOKS(bytes)                 \
+  __RINGLANE_HOOK(void, unaligned_read##bytes, void*) {}  \
+  __RINGLANE_HOOK(void, unaligned_write##bytes, void*) {} \
+  __RINGLANE_VOLATILE_HOOKS(unaligned_volatile, bytes)
 
 __RINGLANE_UNALIGNED_HOOKS(2)
 __RINGLANE_UNALIGNED_HOOKS(4)
@@ -127,10 +146,13 @@ __RINGLANE_HOOK(void, write_range, void*, u64) {}
 #endif
 
 #undef __RINGLANE_ACCESS_HOOKS
-#undef __RINGLANE_VOLATILE_HOOK
+#undef __RINGLANE_VOLATILE_HOOKS
 #undef __RINGLANE_HOOK
 
 }  // namespace __ringlane
+
+// g++ takes only a plain name in the attribute `cleanup`.
+constexpr void __ringlane_leave(__ringlane::Frame* frame) { frame->leave(); }
 
 #ifndef __clang__
 // Told that the hooks for plain accesses have no effect, g++ deletes the calls.

@@ -33,12 +33,15 @@
 #include "entry.cuh"
 #include "intrinsics.cuh"
 #include "math.cuh"
+#include "polling.cuh"
 #include "vectors.cuh"
 #include "warp.cuh"
 
 #ifdef __RINGLANE_LOCKSTEP__
 #include "lockstep.cuh"
 #endif
+
+#include "compiler_atomics.cuh"
 
 extern "C" {
 int printf(const char* __restrict format, ...);
