@@ -23,8 +23,8 @@ add_executable(ringlane-conformance
   thread_kernels_test.cpp
   time_test.cpp
   wavefront_test.cpp)
-foreach(file blocks.cl blocks.cu cpu_waiting.cu device_api.cu language.cl tasks.cl tasks.cu threads.cl
-             threads.cu waiting.cu warps.cu)
+foreach(file blocks.cl blocks.cu cpu_waiting.cu device_api.cu language.cl tasks.cl tasks.cu
+             threads.cl threads.cu waiting.cu warps.cu)
   string(MAKE_C_IDENTIFIER ${file} name)
   ringlane_embed(ringlane-conformance ${name} kernels/${file})
 endforeach()

@@ -126,8 +126,7 @@ class Executor::GridJob final : public SharedJob, public std::enable_shared_from
   void call_for_help() {
     if (!has_called_) {
       has_called_ = true;
-      // Even a single worker posts a job for blocks that may wait, for a thread that is added
-      // later.
+      // If blocks may wait, even a single worker posts the job, for a thread that is added later.
       const u64 threads = std::max(workers_.count(), entry_.may_wait ? 2U : 1U);
       if (const u64 helpers = std::min(blocks_, threads) - 1; helpers != 0) {
         workers_.post(shared_from_this(), priority_, helpers);

@@ -109,8 +109,7 @@ class StatementMarker {
     return false;
   }
 
-  /// Whether `at` starts a requires-expression whose braces are at `open`. A clause is no such
-  /// thing.
+  /// Whether `at` starts a requires-expression whose braces are at `open`, and not a clause.
   [[nodiscard]] bool starts_requirements(std::size_t at, std::size_t open) const {
     return text_[at] == "requires" &&
            (at + 1 == open ||

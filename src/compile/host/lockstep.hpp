@@ -4,7 +4,7 @@
 // - The host's compiler calls a hook before each volatile access, however the source spells it.
 //   That is ThreadSanitizer's instrumentation, with the hooks of ringlane_cpu/lockstep.cuh.
 // - The translator marks each statement of the user's functions and lambdas, so that each lane has
-// a position in the source's structured control flow, which no optimisation changes.
+//   a position in the source's structured control flow, which no optimisation changes.
 // - The back end holds a lane in the hook until the rest of its warp waits too. It then runs the
 //   lanes at the earliest position, loads before stores, as a GPU reconverges a warp.
 #pragma once

@@ -69,76 +69,77 @@ SCAN(by_one_lane, Shared* v = row; if (lane == 31) for (int i = 1; i < 32; ++i) 
      else v[-1] = 0; const int mine = v[lane]; v[31 - lane] = mine; const int back = row[31 - lane];
      v[lane] = back)
 
-// Functions that do not say `__device__`.
-SCAN(
-    in_a_lambda, Shared* v = row; const auto scan =
-                                      [&] {
-                                        if (lane >= 1) {
-                                          v[lane] += v[lane - 1];
-                                        }
-                                        if (lane >= 2) {
-                                          v[lane] += v[lane - 2];
-                                        }
-                                        if (lane & 1) {
-                                          v[lane] += 100;
-                                        }
-                                        v[lane ^ 1] -= lane & 1 ? 0 : 100;
-                                        for (int d = 4; d < 32; d *= 2) {
-                                          v[lane] += v[lane - d];
-                                        }
-                                      };
-    scan())
+// Branches in functions that do not say `__device__`. The even lanes read what the odd ones stored.
+
+__device__ void through_a_lambda(Shared* v, int lane) {
+  const auto exchange = [&] {
+    if (lane & 1) {
+      v[lane] = lane;
+    }
+    return v[lane | 1] + (lane & 1);
+  };
+  v[lane] = exchange();
+}
+SCAN(in_a_lambda, through_a_lambda(row, lane))
 
 template <class Cell>
-constexpr auto swap_through(Cell* cells, int lane) noexcept -> decltype(+*cells) {
-  if (lane & 1) {
-    cells[lane] = lane;
-  }
-  return lane & 1 ? lane + 1 : cells[lane + 1];
-}
-SCAN(in_a_constexpr_function, Shared* v = row; v[lane] = swap_through(v, lane))
-
-SCAN(in_a_local_class, struct Swap {
-  int operator()(Shared* v, int lane) const {
-    if (lane & 1) v[lane] = lane;
-    return v[lane | 1] + (lane & 1);
-}
-}
-;
-Shared* v = row; v[lane] = Swap()(v, lane))
-
-SCAN(in_a_statement_expression, Shared* v = row; v[lane] = ({
+constexpr auto exchange(Cell* v, int lane) noexcept -> decltype(+*v) {
   if (lane & 1) {
     v[lane] = lane;
   }
-  v[lane | 1] + (lane & 1);
-}))
+  return v[lane | 1] + (lane & 1);
+}
+SCAN(in_a_constexpr_function, Shared* v = row; v[lane] = exchange(v, lane))
+
+__device__ void through_a_local_class(Shared* v, int lane) {
+  struct Exchange {
+    int operator()(Shared* v, int lane) const {
+      if (lane & 1) {
+        v[lane] = lane;
+      }
+      return v[lane | 1] + (lane & 1);
+    }
+  };
+  v[lane] = Exchange()(v, lane);
+}
+SCAN(in_a_local_class, through_a_local_class(row, lane))
+
+__device__ void through_a_statement_expression(Shared* v, int lane) {
+  v[lane] = ({
+    if (lane & 1) {
+      v[lane] = lane;
+    }
+    v[lane | 1] + (lane & 1);
+  });
+}
+SCAN(in_a_statement_expression, through_a_statement_expression(row, lane))
 
 // The odd lanes read their neighbours in a call, before those store.
-SCAN(stores_after_calls, Shared* v = row; v[lane] = lane + 2;
-     const auto before = [&] {
-  return v[lane - 1]; }; v[lane] = lane & 1 ? before() : lane + 1)
+__device__ void read_in_a_call(Shared* v, int lane) {
+  v[lane] = lane + 2;
+  const auto before = [&] { return v[lane - 1]; };
+  v[lane] = lane & 1 ? before() : lane + 1;
+}
+SCAN(stores_after_calls, read_in_a_call(row, lane))
 
 // One lane takes long, but does not poll.
 SCAN(after_a_long_loop, Shared* v = row; if (lane == 5) for (int i = 0; i < 100'000; ++i) v[5] += 1;
      v[lane] = v[5] - 100'000 + lane)
-SCAN(after_many_reads, Shared* v = row; if (lane == 5) for (int i = 0; i < 100'000; ++i) v[5] += v[6];
-     v[lane] = v[5] - 100'000 + lane)
+SCAN(after_many_reads, Shared* v = row;
+     if (lane == 5) for (int i = 0; i < 100'000; ++i) v[5] += v[6]; v[lane] = v[5] - 100'000 + lane)
 
 // A poll that is over says nothing about the loop after it.
 SCAN(after_an_earlier_poll, Shared* v = row;
      for (int i = 0; i < 4'000 && atomicAdd(row, 0) == 1; ++i) __syncwarp();
-     if (lane == 5) for (int i = 0; i < 100; ++i) v[5] += 1;
-     const int total = v[5]; v[lane] = total - 100 + lane)
+     if (lane == 5) for (int i = 0; i < 100; ++i) v[5] += 1; const int total = v[5];
+     v[lane] = total - 100 + lane)
 
 // Lane 0 waits for a later lane, and writes as it does so.
 SCAN(after_a_counting_poll, Shared* v = row; if (lane == 0) while (v[31] == 1) v[0] += 1;
      v[lane] = lane + 1)
 
 // These must only survive the marks on statements.
-__device__ int twice(int value) {
-  return 2 * value;
-}
+__device__ int twice(int value) { return 2 * value; }
 __device__ int (*operations[])(int) = {twice, twice};
 __device__ constexpr int kept(int value) {
   if (value > 0) {
