@@ -14,9 +14,9 @@ namespace {
 
 using cpu::Conduct;
 
-constexpr std::array kPurePolls{"by_declaration", "by_call",        "by_reference",
-                                "by_builtin",     "by_failed_swap", "by_exchange",
-                                "by_cache_hint",  "by_sleeping",    "by_sweeping"};
+constexpr std::array kPurePolls{"by_declaration", "by_call",     "by_reference",  "by_builtin",
+                                "by_failed_swap", "by_exchange", "by_cache_hint", "by_sleeping",
+                                "by_sweeping",    "by_structure"};
 constexpr std::array kMixedPolls{"with_a_counter", "with_a_fence"};
 
 /// Runs one block of a kernel of polling.cu, and sets its first word once `release` is reported.

@@ -18,6 +18,11 @@ __device__ __noinline__ int read(int* word) { return atomicAdd(word, 0); }
 POLL(by_declaration, while (int left = 1 - atomicAdd(words, 0)){})
 POLL(by_call, for (int seen = 0; seen < 1; seen = read(words)){})
 POLL(by_reference, while (int left = 1 - Word(*words).load()){})
+struct Halves {
+  short low;
+  short high;
+};
+POLL(by_structure, while (reinterpret_cast<cuda::atomic<Halves>*>(words)->load().low == 0){})
 POLL(by_builtin, for (int seen = 0; seen < 1; seen = __atomic_load_n(words, __ATOMIC_RELAXED)){})
 POLL(by_failed_swap, for (int seen = 1; !Word(*words).compare_exchange_weak(seen, 2); seen = 1){})
 POLL(by_exchange, while (atomicExch(words, 0) == 0){})

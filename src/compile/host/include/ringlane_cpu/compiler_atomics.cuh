@@ -20,6 +20,14 @@ struct Unqualified<volatile T> {
 template <class T>
 using Pointee = typename Unqualified<T>::Type;
 
+/// An atomic structure is aligned to its size. clang must see that in the pointer's type, or it
+/// calls a library.
+template <class T>
+struct Atomic {
+  static constexpr u64 kAlignment = (sizeof(T) & (sizeof(T) - 1)) == 0 ? sizeof(T) : alignof(T);
+  typedef T Aligned __attribute__((aligned(kAlignment)));
+};
+
 template <class T>
 inline auto watched_load_n(const T* address, int order) {
   watch_load<sizeof(T)>(address);
@@ -30,7 +38,7 @@ template <class T, class Value>
 inline void watched_load(T* address, Value* result, int order) {
   watch_load<sizeof(T)>(address);
   mark_as_waiting();
-  __atomic_load(address, result, order);
+  __atomic_load(static_cast<typename Atomic<T>::Aligned*>(address), result, order);
 }
 
 template <class T>
@@ -43,7 +51,7 @@ template <class T, class Value>
 inline void watched_exchange(T* address, Value* value, Pointee<T>* result, int order) {
   watch_exchange(address, *value);
   mark_as_waiting();
-  __atomic_exchange(address, value, result, order);
+  __atomic_exchange(static_cast<typename Atomic<T>::Aligned*>(address), value, result, order);
 }
 
 inline bool watched_test_and_set(volatile void* address, int order) {
@@ -64,7 +72,8 @@ inline bool watched_compare_exchange(T* address, Pointee<T>* expected, Value* va
                                      int order, int failure_order) {
   watch_compare_exchange(address, *expected, *value);
   mark_as_waiting();
-  return __atomic_compare_exchange(address, expected, value, is_weak, order, failure_order);
+  return __atomic_compare_exchange(static_cast<typename Atomic<T>::Aligned*>(address), expected,
+                                   value, is_weak, order, failure_order);
 }
 
 inline void watched_thread_fence(int order) {

@@ -90,8 +90,9 @@ struct Entry<kernel, Indices<indices...>, Parameters...> {
     for (u32 z = 0; z < threads.z; ++z) {
       for (u32 y = 0; y < threads.y; ++y) {
         block_is_split = false;
+        threadIdx = {0, y, z};
         for (int index = first; index < last; ++index) {
-          threadIdx = {index - first, y, z};
+          threadIdx.x = index - first;
 #ifdef __RINGLANE_LOCKSTEP__
           in_lockstep = false;  // Known here, it removes the marks on statements.
 #endif
