@@ -84,7 +84,7 @@ class EarlierWork {
   static void look_at(const Timepoint& place, Activity& activity) {
     const detail::Stream& stream = detail::stream_of(place).stream();
     activity.is_working |= !stream.may_be_waiting();
-    activity.progress += stream.completed() + place.timeline->device->backend->ended_waits();
+    activity.progress += stream.completed() + place.timeline->device->backend->progress();
   }
 
   std::vector<Timepoint> roots_;

@@ -146,8 +146,8 @@ class Backend : public Allocator {
 
   /// Whether the executor has stopped for want of work.
   [[nodiscard]] virtual bool parked() const = 0;
-  /// Grows as the blocks of kernels that may wait end, if the device can tell.
-  [[nodiscard]] virtual std::uint64_t ended_waits() const { return 0; }
+  /// Changes while the device does anything but poll, if it can tell.
+  [[nodiscard]] virtual std::uint64_t progress() const { return 0; }
   /// Why the device is lost, if it is. Asks the driver, so it takes about a microsecond.
   [[nodiscard]] virtual std::optional<std::string> fault() = 0;
   /// The tightest of several tries.

@@ -30,7 +30,7 @@ struct Remainder {
 
 Remainder remainder_of(DeviceState& device) {
   Remainder left{.is_working = !is_runtime_thread() && !device.threads.idle(),
-                 .progress = device.backend->ended_waits()};
+                 .progress = device.backend->progress()};
   for (const std::shared_ptr<QueueState>& queue : device.queues()) {
     // Operations first: one that is settled meanwhile then shows in its stream.
     std::ranges::move(queue->operations(), std::back_inserter(left.operations));

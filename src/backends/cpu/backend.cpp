@@ -155,7 +155,7 @@ class CpuBackend final : public detail::Backend {
   }
 
   [[nodiscard]] bool parked() const override { return executor_.workers.parked(); }
-  [[nodiscard]] std::uint64_t ended_waits() const override { return executor_.workers.progress(); }
+  [[nodiscard]] std::uint64_t progress() const override { return executor_.workers.progress(); }
   std::optional<std::string> fault() override { return std::nullopt; }
 
   detail::ClockSample sample_clock() override { return detail::ClockSample::of_host(); }
