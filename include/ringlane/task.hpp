@@ -52,7 +52,8 @@ class Task {
   /// For an interpreter, whose host functions must run before the process exits and its devices
   /// close. Calls `is_over` about once a millisecond, and returns true once that does. Returns
   /// false after two seconds in which only signals and waiting kernels held back `tasks`, and all
-  /// that their devices had been given so far. It ends endless graphs, as closing a device does.
+  /// that their devices had been given so far. After two seconds it also ends endless graphs, as
+  /// closing a device does.
   [[nodiscard]] static bool wait_before_exit(const std::vector<Task>& tasks,
                                              const std::function<bool()>& is_over);
 

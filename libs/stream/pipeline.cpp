@@ -137,7 +137,8 @@ void PipelineState::make_slots() {
                   : options_.pages;
   plan_.emplace(device_, options_, is_external && options_.copy_pages);
   memory_.emplace(device_, options_, *plan_, slots, is_external);
-  publisher_.emplace(device_, options_, *plan_, *memory_, counts_);
+  publisher_.emplace(device_, options_, *plan_, *memory_, counts_,
+                     [this](std::exception_ptr error) { fail(std::move(error)); });
 }
 
 void PipelineState::open_sinks() {

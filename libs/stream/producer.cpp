@@ -48,10 +48,7 @@ void Producer::settle(const Page& page, std::size_t bytes) {
 
 void Producer::publish(const Page& page, std::size_t bytes, const PageInfo& info) {
   check_fits(shape(), bytes, info);
-  if (const std::exception_ptr error = state_.publisher_->publish(page, bytes, info)) {
-    state_.fail(error);
-    std::rethrow_exception(error);
-  }
+  state_.publisher_->publish(page, bytes, info);
 }
 
 void Producer::release(const Page& page) { state_.publisher_->release(page); }

@@ -7,10 +7,12 @@
 namespace ringlane::stream::detail {
 
 Publisher::Publisher(const Device& device, const Options& options, const Plan& plan,
-                     PageMemory& memory, PacketCounts& counts)
+                     PageMemory& memory, PacketCounts& counts,
+                     std::function<void(std::exception_ptr)> fail)
     : options_(options),
       memory_(memory),
       counts_(counts),
+      fail_(std::move(fail)),
       chain_(device, options, plan, memory),
       slots_(memory.slots()),
       published_(slots()),
@@ -57,14 +59,14 @@ void Publisher::settle(const Page& page, std::size_t bytes) {
   }
 }
 
-std::exception_ptr Publisher::publish(const Page& page, std::size_t bytes, const PageInfo& info) {
+void Publisher::publish(const Page& page, std::size_t bytes, const PageInfo& info) {
   const auto time_ns = static_cast<std::uint64_t>(now_ns());
   const std::scoped_lock lock(lock_);
   check_claimed(page);
   slots_[page.index].claimed = false;
   if (closed_.load()) {
     counts_.drop(Drop::late, info.packets);
-    return nullptr;
+    return;
   }
 
   Slot& slot = slots_[page.index];
@@ -89,9 +91,9 @@ std::exception_ptr Publisher::publish(const Page& page, std::size_t bytes, const
   try {
     options_.overflow == Overflow::newest ? submit_newest(input) : submit(input);
   } catch (...) {
-    return std::current_exception();
+    fail_(std::current_exception());
+    throw;
   }
-  return nullptr;
 }
 
 void Publisher::release(const Page& page) {

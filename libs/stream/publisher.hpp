@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
+#include <functional>
 #include <optional>
 #include <ringlane/stream/pipeline.hpp>
 #include <vector>
@@ -25,9 +27,10 @@ class Publisher {
   };
   static_assert(sizeof(Slot) == 64, "Two threads pass it to and fro, and prefetch one line.");
 
-  /// The arguments must outlive it. Throws as Chain does.
+  /// The references must outlive it. If publish() cannot submit a page's stages, it calls `fail`
+  /// before finish() can return. Throws as Chain does.
   Publisher(const Device& device, const Options& options, const Plan& plan, PageMemory& memory,
-            PacketCounts& counts);
+            PacketCounts& counts, std::function<void(std::exception_ptr)> fail);
 
   [[nodiscard]] std::size_t slots() const { return slots_.size(); }
   [[nodiscard]] std::uint64_t published_pages() const { return published_.pushed(); }
@@ -38,9 +41,7 @@ class Publisher {
 
   std::optional<Page> try_claim();
   void settle(const Page& page, std::size_t bytes);
-  /// Returns what kept the stages from being submitted, if anything did.
-  [[nodiscard]] std::exception_ptr publish(const Page& page, std::size_t bytes,
-                                           const PageInfo& info);
+  void publish(const Page& page, std::size_t bytes, const PageInfo& info);
   void release(const Page& page);
   void skip_sequences(std::uint64_t pages);
 
@@ -77,6 +78,7 @@ class Publisher {
   const Options& options_;
   PageMemory& memory_;
   PacketCounts& counts_;
+  std::function<void(std::exception_ptr)> fail_;
   Chain chain_;
   alignas(64) std::vector<Slot> slots_;
   std::atomic<bool> closed_{false};

@@ -22,6 +22,10 @@ std::atomic<bool> has_forked{false};
 
 thread_local bool runs_host_function = false;
 thread_local bool runs_exit = false;
+/// How many functions in a row, each submitted by the last during the exit, led to the running one.
+thread_local int exit_depth = 0;
+/// A longer row is taken for a function that submits itself for ever.
+constexpr int kMaxExitDepth = 16;
 
 // The GIL guards these three.
 bool is_exiting = false;
@@ -129,8 +133,10 @@ class CountedCallback {
   bool has_started_ = false;
 };
 
-/// Whether a daemon thread submits during the exit, which does not wait for it.
-bool is_late() { return is_exiting && !runs_host_function && !runs_exit; }
+bool is_too_deep() { return runs_host_function && exit_depth == kMaxExitDepth; }
+
+/// Whether the exit is not to wait for what this thread submits, such as a daemon thread's tasks.
+bool is_late() { return is_exiting && (is_too_deep() || (!runs_host_function && !runs_exit)); }
 
 /// Waits until Python's functions have run, or those that are left never can. Each one may submit
 /// more, so the wait starts again when one has ended.
@@ -253,20 +259,25 @@ std::function<void()> host_function(nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0) {
     throw nb::type_error("a host task needs a function that takes no arguments");
   }
-  return [function = share(function), was_late = is_late()] {
-    const Visit visit(was_late);
-    const PyGILState_STATE before = or_sleep(PyGILState_Ensure);
-    std::optional<Raised> raised;
-    try {
-      invoke(function.get());
-    } catch (const nb::python_error& error) {
-      raised.emplace(error);
-    }
-    or_sleep([&] { PyGILState_Release(before); });
-    if (raised) {
-      throw std::move(*raised);
-    }
-  };
+  if (is_too_deep()) {
+    std::fputs("ringlane: Python exits without a function that keeps submitting another\n", stderr);
+  }
+  return
+      [function = share(function), was_late = is_late(), depth = is_exiting ? exit_depth + 1 : 0] {
+        const Visit visit(was_late);
+        exit_depth = depth;
+        const PyGILState_STATE before = or_sleep(PyGILState_Ensure);
+        std::optional<Raised> raised;
+        try {
+          invoke(function.get());
+        } catch (const nb::python_error& error) {
+          raised.emplace(error);
+        }
+        or_sleep([&] { PyGILState_Release(before); });
+        if (raised) {
+          throw std::move(*raised);
+        }
+      };
 }
 
 void await_at_exit(const Task& task) {

@@ -56,12 +56,18 @@ class EarlierWork {
     return activity;
   }
 
+  /// Repeated graphs then end unless one of their nodes changes their signal, as at closing.
+  void end_endless_graphs() const {
+    for (const std::shared_ptr<DeviceState>& device : devices_) {
+      device->is_closing.store(true);
+    }
+  }
+
  private:
   void include(const std::shared_ptr<DeviceState>& device, std::vector<Timepoint>& points) {
     if (!devices_.insert(device).second) {
       return;
     }
-    device->is_closing.store(true);
     for (const auto& queue : device->queues()) {
       for (const Timepoint& point : queue->outstanding()) {
         roots_.push_back(point);
@@ -100,13 +106,17 @@ bool Task::wait_before_exit(const std::vector<Task>& tasks, const std::function<
   constexpr int kPausesPerLook = 20;  // A look takes time in proportion to the tasks.
   EarlierWork work(tasks);
   std::uint64_t progress = 0;
-  std::int64_t active_ns = detail::now_ns();
+  const std::int64_t start_ns = detail::now_ns();
+  std::int64_t active_ns = start_ns;
   for (std::int64_t pauses = 1; !is_over(); ++pauses) {
     std::this_thread::sleep_for(kPause);
     if (pauses % kPausesPerLook != 0) {
       continue;
     }
     const EarlierWork::Activity activity = work.look();
+    if (detail::now_ns() - start_ns > kPatienceNs) {
+      work.end_endless_graphs();
+    }
     if (std::exchange(progress, activity.progress) != activity.progress || activity.is_working) {
       active_ns = detail::now_ns();
     } else if (detail::now_ns() - active_ns > kPatienceNs) {

@@ -280,8 +280,10 @@ void ringlane_interpose_note_exit() {
 
 void ringlane_interpose_step_aside(const char* cause) {
   auto& process = ringlane::interpose::Process::get();
-  process.step_aside(cause);
-  process.flush();
+  if (!process.is_forked()) {
+    process.step_aside(cause);
+    process.flush();
+  }
 }
 
 void ringlane_interpose_note_clock(const void* caller) {

@@ -27,6 +27,12 @@ void copy_through_host(const Region& to, const Region& from) {
   }
 }
 
+bool may_be_waiting(const Timepoint& use) {
+  const Timepoint& place = use.resolved();
+  return place.timeline->kind == Timeline::Kind::stream &&
+         stream_of(place).stream().may_be_waiting();
+}
+
 /// The caller may be the one who was going to change the signal that the task awaits.
 void await_use(const Timepoint& use) {
   constexpr std::chrono::seconds kPatience{5};
@@ -34,14 +40,18 @@ void await_use(const Timepoint& use) {
   bool has_explained = false;
   for (Backoff backoff(awaited, kPatience); !await(use, backoff); backoff = {awaited, kPatience}) {
     const auto condition = awaited_condition(use);
-    if (!condition) {
+    if (!condition && !may_be_waiting(use)) {
       continue;
     }
     const std::string message = fmt::format(
-        "buffer: a blocking copy or fill comes after {}, which has waited {} for {}; wait for that "
-        "task first, or use another queue's copy",
-        use.timeline->title(use.value), format_duration(kPatience), condition->describe());
-    if (!condition->signal->is_external && !condition->signal->has_writers()) {
+        "buffer: a blocking copy or fill comes after {}, which {}; wait for that task first, or "
+        "use "
+        "another queue's copy",
+        use.timeline->title(use.value),
+        condition
+            ? fmt::format("has waited {} for {}", format_duration(kPatience), condition->describe())
+            : "is still running, and may be polling memory");
+    if (condition && !condition->signal->is_external && !condition->signal->has_writers()) {
       throw Error(ErrorCode::timeout, message);
     }
     if (!std::exchange(has_explained, true)) {

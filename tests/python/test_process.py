@@ -159,6 +159,30 @@ class Process(ScriptTest):
         """
         self.assertEqual(self.script(SETUP + chain), "1\n")
 
+    def test_exit_lets_a_graph_end_itself_through_a_host_node(self):
+        looping = """
+        def count():
+            time.sleep(0.01)
+            rounds.add(1)
+
+        rounds, other = device.make_signal(), device.make_queue()
+        other.run(other.record(lambda: other.host(count)), until=rounds.at_least(8))
+        other.host(lambda: print("saved"))
+        gate.set(1)
+        """
+        self.assertEqual(self.script(SETUP + looping), "saved\n")
+
+    def test_exit_ends_functions_that_submit_themselves(self):
+        for again in ("queue.host(again)", "queue.barrier().add_done_callback(again)"):
+            ticking = f"""
+        def again(*_):
+            {again}
+
+        gate.set(1)
+        again()
+        """
+            self.script(SETUP + ticking, "ringlane: Python exits without a function .*\n")
+
     def test_exit_gives_up_on_tasks_that_can_never_run(self):
         endless = """
         other = device.make_queue()

@@ -38,8 +38,7 @@ std::shared_ptr<Context> Context::of(CUcontext context) {
   if (std::shared_ptr<Context> found = find(context); found && !found->was_reset()) {
     return found;
   } else if (found) {
-    found->batch_thread.stop();
-    found->linker.stop();
+    found->stop();
     garbage::forget(context);
     known.reset.push_back(std::move(found));
   }
@@ -70,10 +69,14 @@ void Context::forget(CUcontext context) {
   }
 }
 
-std::vector<std::shared_ptr<Context>> Context::all() {
+std::vector<std::shared_ptr<Context>> Context::all_even_if_reset() {
   const std::scoped_lock lock(contexts().mutex);
   const auto list = contexts().by_handle | std::views::values;
-  std::vector<std::shared_ptr<Context>> live(list.begin(), list.end());
+  return {list.begin(), list.end()};
+}
+
+std::vector<std::shared_ptr<Context>> Context::all() {
+  std::vector<std::shared_ptr<Context>> live = all_even_if_reset();
   std::erase_if(live, std::mem_fn(&Context::was_reset));
   return live;
 }

@@ -21,6 +21,7 @@ class Context final : private detail::Allocator {
   /// Null if it has not been made.
   static std::shared_ptr<Context> find(CUcontext context);
   static std::vector<std::shared_ptr<Context>> all();
+  static std::vector<std::shared_ptr<Context>> all_even_if_reset();
   /// The driver is about to destroy the context, and with it all that we have there.
   static void forget(CUcontext context);
 

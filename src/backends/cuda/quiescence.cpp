@@ -44,7 +44,7 @@ void stop_for_exit() {
   }
   // A kernel that runs away must not keep the process from ending.
   constexpr std::chrono::milliseconds kPatience{100};
-  const std::vector<std::shared_ptr<Context>> contexts = Context::all();
+  const std::vector<std::shared_ptr<Context>> contexts = Context::all_even_if_reset();
   for (const std::shared_ptr<Context>& context : contexts) {
     context->flush_streams();
   }
@@ -78,7 +78,7 @@ struct LinkStopper {
 bool is_exiting() { return exiting.load(std::memory_order_relaxed); }
 
 void stop_links() {
-  for (const std::shared_ptr<Context>& context : Context::all()) {
+  for (const std::shared_ptr<Context>& context : Context::all_even_if_reset()) {
     context->linker.stop();
   }
 }
