@@ -38,13 +38,19 @@ bool has_bit_field(const ProgramText& text, std::size_t open) {
 
 class StatementMarker {
  public:
-  explicit StatementMarker(ProgramText& text) : text_(text), is_marked_(text.size()) {}
+  explicit StatementMarker(ProgramText& text)
+      : text_(text), is_marked_(text.size()), opens_members_(text.size()) {}
 
   void mark_all() && {
+    for (std::size_t at = 0; at < text_.size(); ++at) {
+      if (text_.is_users(at) && is_one_of(text_[at], {"struct", "class", "union", "enum"})) {
+        find_members(at);
+      }
+    }
     watches_loops_ = may_miss_volatile_loads();
     for (std::size_t at = 0; at < text_.size(); ++at) {
-      if (text_.is_users(at) && text_[at] == "{" && !is_marked_[at] && opens_body(at) &&
-          holds_statements(at)) {
+      if (text_.is_users(at) && text_[at] == "{" && !is_marked_[at] && !opens_members_[at] &&
+          opens_body(at) && holds_statements(at)) {
         text_.insert_after(
             at, "__attribute__((cleanup(__ringlane_leave))) ::__ringlane::Frame __ringlane_frame;");
         mark_block(at, 0, 0);
@@ -57,23 +63,41 @@ class StatementMarker {
   [[nodiscard]] bool may_miss_volatile_loads() const {
     bool is_possible = text_.has_pack_pragma();
     for (std::size_t at = 0; at < text_.size() && !is_possible; ++at) {
-      is_possible =
-          text_.is_users(at) && (is_one_of(text_[at], {"packed", "__packed__"}) ||
-                                 (text_[at] == "{" && opens_class(at) && has_bit_field(text_, at)));
+      is_possible = text_.is_users(at) && (is_one_of(text_[at], {"packed", "__packed__"}) ||
+                                           (opens_members_[at] && has_bit_field(text_, at)));
     }
     return is_possible && !is_for_clang(text_);
   }
 
-  [[nodiscard]] bool opens_class(std::size_t open) const {
-    std::size_t at = open - 1;
-    for (int left = kLongestHead; left > 0 && at < open && !is_one_of(text_[at], {";", "{", "}"});
-         --left) {
-      if (is_one_of(text_[at], {"struct", "class", "union"})) {
-        return !opens_body(open);
-      }
-      at = std::min(at, text_.partner(at)) - 1;
+  /// Notes the braces of the type that `keyword` defines, if it defines one. This reads forwards,
+  /// because template arguments may hold a `<` or `>` that is no bracket.
+  void find_members(std::size_t keyword) {
+    std::size_t at = keyword + 1;
+    while (text_[at] == "[" || takes_operands(text_[at])) {  // Attributes.
+      at = text_.after(text_[at] == "[" ? at : at + 1);
     }
-    return false;
+    at += text_.is_word(at) ? 1 : 0;
+    while (text_[at] == "::") {
+      at += 2;
+    }
+    if (!is_one_of(text_[at], {"{", ":", "<", "final"})) {
+      return;
+    }
+    bool has_base = false;
+    for (int left = kLongestHead; left > 0 && at < text_.size(); --left, at = text_.after(at)) {
+      has_base |= text_[at] == ":";
+      // In `struct S<T> f() {`, the keyword only starts a function's return type.
+      const bool is_function = text_[at] == "{" && !has_base &&
+                               is_one_of(text_[at - 1], {")", "const", "noexcept"}) &&
+                               !takes_operands(text_[text_.partner(at - 1) - 1]);
+      if (is_function || is_one_of(text_[at], {";", ")", "}"})) {
+        return;
+      }
+      if (text_[at] == "{" && holds_statements(at)) {  // And so is no template argument.
+        opens_members_[at] = true;
+        return;
+      }
+    }
   }
 
   /// Whether these braces are the body of a function, a lambda or a statement expression. Reads
@@ -227,6 +251,7 @@ class StatementMarker {
   ProgramText& text_;
   bool watches_loops_ = false;
   std::vector<bool> is_marked_;  ///< By token: it opens a block whose statements have their marks.
+  std::vector<bool> opens_members_;  ///< By token: it opens the definition of a type.
 };
 
 }  // namespace

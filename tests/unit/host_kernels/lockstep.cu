@@ -172,6 +172,27 @@ struct alignas(8) Derived final : Base<(kCount > 1)>, Base<sizeof(T) == 0> {
   int count;
 };
 static_assert(Derived<int>(3).cells[1] == 3);
+// In these heads, not every `<` is a bracket.
+template <class T>
+struct Small : Base<alignof(T) <= 4> {
+  int value;
+};
+template <class... Types>
+class [[nodiscard]] Few final : public Base<int{} == 0 && sizeof...(Types) < 3> {
+  int value;
+};
+template <int kCount, int kTwice>
+union Pair;
+template <int kCount>
+union Pair<kCount, (kCount + 1) << 1> {
+  int value;
+};
+static_assert(sizeof(Small<int>) + sizeof(Few<int>) + sizeof(Pair<1, 4>) == 3 * sizeof(int));
+#ifndef __clang__
+__device__ bool swaps(unsigned* word, int* expected) {
+  return __atomic_compare_exchange_n(word, expected, 7, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+#endif
 #if __cpp_concepts
 template <class T>
 concept Adds = requires(T a) { a + a; } && requires { typename Derived<T>; };

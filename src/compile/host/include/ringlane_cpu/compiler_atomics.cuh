@@ -47,8 +47,8 @@ inline auto watched_exchange_n(T* address, Pointee<T> value, int order) {
   return mark_if_used(__atomic_exchange_n(address, value, order));
 }
 
-template <class T, class Value>
-inline void watched_exchange(T* address, Value* value, Pointee<T>* result, int order) {
+template <class T, class Value, class Result>
+inline void watched_exchange(T* address, Value* value, Result* result, int order) {
   watch_exchange(address, *value);
   mark_as_waiting();
   __atomic_exchange(static_cast<typename Atomic<T>::Aligned*>(address), value, result, order);
@@ -59,16 +59,17 @@ inline bool watched_test_and_set(volatile void* address, int order) {
   return mark_if_used(__atomic_test_and_set(address, order));
 }
 
-template <class T>
-inline bool watched_compare_exchange_n(T* address, Pointee<T>* expected, Pointee<T> value,
+// g++ lets `expected` point to another type than `address` does.
+template <class T, class Expected>
+inline bool watched_compare_exchange_n(T* address, Expected* expected, Pointee<T> value,
                                        bool is_weak, int order, int failure_order) {
-  watch_compare_exchange(address, *expected, value);
+  watch_compare_exchange(address, peek<sizeof(T)>(expected), value);
   mark_as_waiting();
   return __atomic_compare_exchange_n(address, expected, value, is_weak, order, failure_order);
 }
 
-template <class T, class Value>
-inline bool watched_compare_exchange(T* address, Pointee<T>* expected, Value* value, bool is_weak,
+template <class T, class Expected, class Value>
+inline bool watched_compare_exchange(T* address, Expected* expected, Value* value, bool is_weak,
                                      int order, int failure_order) {
   watch_compare_exchange(address, *expected, *value);
   mark_as_waiting();
