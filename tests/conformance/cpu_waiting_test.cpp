@@ -70,14 +70,17 @@ TEST(CpuWaiting, ExitLeavesAKernelThatOnlyPolls) {
     GTEST_SKIP() << "sanitizers allow a child no threads";
   }
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto exit_with_a_block_missing = [] {
+  const auto exit_during = [](const char* name, const Launch& launch) {
     const Device device = Device::open("cpu");
-    const Kernel meet = device.compile(embedded::cpu_waiting_cu()).kernel("meet_by_declaration");
-    device.make_queue().submit(meet, {.grid = 3}, zeros(device, 2), 4);
+    const Kernel kernel = device.compile(embedded::cpu_waiting_cu()).kernel(name);
+    device.make_queue().submit(kernel, launch, zeros(device, 2), 4);
     alarm(kPatience.count());
     std::exit(0);
   };
-  EXPECT_EXIT(exit_with_a_block_missing(), testing::ExitedWithCode(0), "does not end");
+  EXPECT_EXIT(exit_during("meet_by_declaration", {.grid = 3}), testing::ExitedWithCode(0),
+              "does not end");
+  EXPECT_EXIT(exit_during("serve_until", {.block = 256}), testing::ExitedWithCode(0),
+              "does not end");
 }
 
 }  // namespace

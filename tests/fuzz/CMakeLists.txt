@@ -59,4 +59,4 @@ add_fuzzer(packets io/datagrams.cpp io/endpoint.cpp)
 add_fuzzer(ptx ${names} compile/kernels.cpp compile/ptx/*.cpp)
 add_fuzzer(shm base/wait.cpp stream/shm.cpp)
 add_fuzzer(source ${names} compile/amd/recognise.cpp compile/host/program_text.cpp
-  compile/host/translator.cpp compile/host/lockstep.cpp)
+  compile/host/translator.cpp compile/host/lockstep.cpp compile/host/loops.cpp)

@@ -43,6 +43,10 @@ TEST(HostLockstep, LanesWaitForALongLoopUnlessItPolls) {
   }
 }
 
+TEST(HostLockstep, LaterLanesOvertakeAWaitThatNeverRepeatsItself) {
+  EXPECT_EQ(lockstep().outputs("holds_a_semaphore", 2), (std::vector{-1, 1}));
+}
+
 TEST(HostLockstep, ConstantExpressionsSurviveTheMarksInCpp17) {
   const Compiled compiled(R"(constexpr auto twice = [](int x) { return 2 * x; };
                              __global__ void k(volatile int* out) {

@@ -24,10 +24,14 @@ constexpr std::chrono::nanoseconds kShareInterval = 100us;
 constexpr std::uint32_t kStepsPerShare = 256;
 
 /// Lanes that poll may be waiting for later lanes of their own warp, and a GPU lets those run too.
-/// Lanes count as polling after 65,536 repeated reads in a row, or a million among other accesses.
+/// They do so once the earlier lanes have made this many repeated reads in a row.
+constexpr std::uint64_t kRepeatsBeforeOvertaking = 1U << 16U;
+/// A wait need not repeat itself, so they also do after this many steps and accesses of any kind.
+constexpr std::uint64_t kStepsBeforeOvertaking = 4096;
+constexpr std::uint64_t kAccessesBeforeOvertaking = 1U << 20U;
+/// So that lanes which sleep, and make few accesses, need only the steps.
+constexpr std::uint64_t kAccessesPerSleep = kAccessesBeforeOvertaking / kStepsBeforeOvertaking;
 /// From then on, the later lanes get one step in every so many.
-constexpr std::uint32_t kRepeatsInARowToPoll = (1U << 16U) / PollDetector::kAccessesPerSample;
-constexpr std::uint32_t kRepeatsToPoll = (1U << 20U) / PollDetector::kAccessesPerSample;
 constexpr std::uint32_t kStepsPerOvertaking = 8;
 
 enum Step : std::uint8_t { kStatement, kLoad, kStore };
@@ -273,18 +277,18 @@ std::uint32_t Block::converge(std::uint32_t site) {
 }
 
 void Block::yield() {
+  detector_.end_turn();
   current_warp().yielded |= current_bit();
   wait();
 }
 
 void Block::sleep(std::chrono::nanoseconds duration) {
   detector_.note_sleep();
-  Divergence& divergence = current_warp().divergence;
-  divergence.repeats += divergence.are_apart ? 1 : 0;
   const Clock::time_point due = Clock::now() + std::min(duration, kLongestSleep);
   do {
     wake_time_ = std::min(due, wake_time_.value_or(due));
     ++sleepers_;
+    current_warp().divergence.accesses += kAccessesPerSleep;
     yield();
   } while (Clock::now() < due);
 }
@@ -313,13 +317,11 @@ void Block::access(bool is_store) {
 
 cpu_abi::Advice Block::sample(cpu_abi::Access access, const void* address, cpu_abi::u64 value,
                               std::uint32_t thread) {
-  // A block that is split has paid for its fibers, and its threads may poll in turns, between
-  // collectives. So they count as one thread.
-  const bool is_split = kernel_ != nullptr;
-  const auto [is_repeat, advice] = detector_.sample(access, address, value, is_split ? 0 : thread);
-  if (Divergence& divergence = current_warp().divergence; is_split && divergence.are_apart) {
-    divergence.repeats += is_repeat ? 1 : 0;
-    divergence.repeats_in_a_row = is_repeat ? divergence.repeats_in_a_row + 1 : 0;
+  const auto [accesses, is_repeat, advice] =
+      detector_.sample({access, address, value, turn_owner(thread), ready_head_});
+  if (Divergence& divergence = current_warp().divergence; divergence.steps != 0) {
+    divergence.accesses += accesses;
+    divergence.repeats_in_a_row = is_repeat ? divergence.repeats_in_a_row + accesses : 0;
   }
   return advice;
 }
@@ -377,11 +379,10 @@ std::uint32_t Block::take_next_step(std::uint32_t index) {
 }
 
 bool Block::may_overtake(Divergence& divergence) const {
-  divergence.are_apart = true;
-  divergence.repeats += gives_samples_ ? 0 : 1;  // With no samples, any step may be a poll.
-  const bool polls = divergence.steps_polling != 0 || divergence.repeats >= kRepeatsToPoll ||
-                     divergence.repeats_in_a_row >= kRepeatsInARowToPoll;
-  return polls && ++divergence.steps_polling % kStepsPerOvertaking == 0;
+  const bool is_long = ++divergence.steps >= kStepsBeforeOvertaking &&
+                       (divergence.accesses >= kAccessesBeforeOvertaking || !gives_samples_);
+  divergence.is_overtaken |= is_long || divergence.repeats_in_a_row >= kRepeatsBeforeOvertaking;
+  return divergence.is_overtaken && divergence.steps % kStepsPerOvertaking == 0;
 }
 
 void Block::share_core() {
@@ -392,6 +393,7 @@ void Block::share_core() {
 }
 
 void Block::wake_stalled() {
+  detector_.end_turn();
   bool may_be_polling = launch_->in_lockstep && ++steps_ % kStepsPerShare == 0;
   for (std::uint32_t index = 0; index < warp_count_; ++index) {
     Warp& warp = warps_[index];

@@ -47,6 +47,9 @@ class Block {
   void access(bool is_store);
   cpu_abi::Advice sample(cpu_abi::Access access, const void* address, cpu_abi::u64 value,
                          std::uint32_t thread);
+  [[nodiscard]] bool is_yield_due(std::uint32_t thread) const {
+    return detector_.is_yield_due(turn_owner(thread));
+  }
 
   /// Throws BlockFailed. The block need not be split.
   [[noreturn]] void fail(std::string cause);
@@ -62,10 +65,10 @@ class Block {
 
   /// What the lanes that run have done while later lanes of their warp wait for them in lockstep.
   struct Divergence {
-    bool are_apart = false;
-    std::uint32_t repeats = 0;  ///< Samples that were repeats, and sleeps.
-    std::uint32_t repeats_in_a_row = 0;
-    std::uint32_t steps_polling = 0;  ///< Since those showed that the lanes poll.
+    std::uint64_t steps = 0;
+    std::uint64_t accesses = 0;  ///< Estimated from samples, as is the next.
+    std::uint64_t repeats_in_a_row = 0;
+    bool is_overtaken = false;  ///< The later lanes have stopped waiting.
   };
 
   /// Sets of lanes, one bit each, and what they wait for.
@@ -110,6 +113,11 @@ class Block {
   void share_core();
   [[nodiscard]] std::string describe_deadlock() const;
 
+  /// The threads of a block that is split may poll in turns, between collectives. So they count as
+  /// one thread, until another starts.
+  [[nodiscard]] std::uint32_t turn_owner(std::uint32_t thread) const {
+    return kernel_ != nullptr ? started_ - 1 : thread;
+  }
   [[nodiscard]] Warp& current_warp() { return warps_[current_ / kWarpSize]; }
   [[nodiscard]] std::uint32_t current_bit() const { return 1U << (current_ % kWarpSize); }
 

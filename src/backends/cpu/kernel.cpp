@@ -116,6 +116,10 @@ constexpr cpu_abi::Runtime kRuntime{
           return running.kernel != nullptr ? running.block->sample(access, address, value, thread)
                                            : cpu_abi::Advice{};
         },
+    .is_yield_due =
+        [](std::uint32_t thread) {
+          return running.kernel != nullptr && running.block->is_yield_due(thread);
+        },
 };
 
 class Module final : public detail::Module {

@@ -28,7 +28,7 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
 /// Raise it when the translator or the compiler's arguments change.
-constexpr int kRevision = 3;
+constexpr int kRevision = 4;
 
 // Places in the workspace. Headers in memory lie deep, so that their names may start with "../".
 constexpr std::string_view kBuiltIn = "ringlane/";

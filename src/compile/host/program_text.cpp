@@ -72,6 +72,8 @@ void ProgramText::read_directive(std::string_view line, std::string_view built_i
     has_pack_pragma_ |= in_users_file_ && second == "pack";
     if (second == "unroll" || second == "nounroll" || second.text.starts_with("nv_")) {
       edits_.push_back({offset_of(line), line.size(), ""});
+    } else {
+      after_pragmas_.insert(tokens_.size());
     }
     return;
   }

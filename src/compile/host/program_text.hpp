@@ -34,6 +34,10 @@ class ProgramText {
   std::string_view operator[](std::size_t index) const;
   [[nodiscard]] bool is_word(std::size_t index) const;
   [[nodiscard]] bool is_users(std::size_t index) const { return tokens_[index].is_users; }
+  /// Whether a pragma that render() keeps comes right before the token.
+  [[nodiscard]] bool follows_pragma(std::size_t index) const {
+    return after_pragmas_.contains(index);
+  }
 
   /// For one of `()[]{}`, its partner. For any other token, or an unmatched bracket, `index`.
   [[nodiscard]] std::size_t partner(std::size_t index) const;
@@ -95,6 +99,7 @@ class ProgramText {
   std::size_t edit_bytes_ = 0;
   std::set<std::string> user_files_;
   std::set<std::string> other_files_;
+  std::set<std::size_t> after_pragmas_;
   bool in_users_file_ = true;
   bool has_pack_pragma_ = false;
 };

@@ -7,6 +7,7 @@
 
 #include "compile/host/include/ringlane_cpu/abi.hpp"
 #include "compile/host/lockstep.hpp"
+#include "compile/host/loops.hpp"
 
 namespace ringlane::host {
 namespace {
@@ -33,6 +34,7 @@ class Translator {
     }
     read_declarations();
     rewrite_keywords();
+    mark_loop_heads(text_);
     result_.text = text_.render() + fmt::format(R"(
 extern "C" __attribute__((visibility("default"))) const ::__ringlane::abi::Module {} =
     ::__ringlane::make_module<{}>();

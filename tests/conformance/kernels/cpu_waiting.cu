@@ -39,6 +39,13 @@ __global__ void meet_without_repeats(u64* words, u64 count) {
   }
 }
 
+/// The usual persistent kernel: one thread polls, and the rest wait for it at barriers.
+__global__ void serve_until(u64* words, u64 count) {
+  for (bool stops = false; !stops;) {
+    stops = __syncthreads_or(threadIdx.x == 0 && read(words) == count);
+  }
+}
+
 // Each of these takes `duration_ns`.
 
 __global__ void count_for(u64* words, u64 duration_ns) {

@@ -138,6 +138,16 @@ SCAN(after_an_earlier_poll, Shared* v = row;
 SCAN(after_a_counting_poll, Shared* v = row; if (lane == 0) while (v[31] == 1) v[0] += 1;
      v[lane] = lane + 1)
 
+// Lane 0 holds a semaphore and waits for its turn, while every access of lane 1 changes memory.
+__global__ void holds_a_semaphore(int* words) {
+  while (atomicAdd(words, 1) >= 0) {
+    atomicSub(words, 1);
+  }
+  Shared* count = words + 1;
+  *count = *count + 1;
+  atomicSub(words, 1);
+}
+
 // These must only survive the marks on statements.
 __device__ int twice(int value) { return 2 * value; }
 __device__ int (*operations[])(int) = {twice, twice};

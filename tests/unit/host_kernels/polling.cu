@@ -29,6 +29,8 @@ POLL(by_exchange, while (atomicExch(words, 0) == 0){})
 POLL(by_cache_hint, while (__ldcv(words) == 0){})
 POLL(by_sleeping, while (read(words) == 0) __nanosleep(100))
 POLL(by_sweeping, for (unsigned i = 0; read(words + i % 256) == 0; ++i){})
+// A loop after a pragma gets no mark.
+POLL(with_no_mark, _Pragma("GCC unroll 2") while (read(words) == 0){})
 
 POLL(with_a_counter, while (read(words) == 0) atomicAdd(words + 1, 1))
 POLL(with_a_fence, while (words[0] == 0) __threadfence())

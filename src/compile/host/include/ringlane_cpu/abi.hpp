@@ -47,10 +47,13 @@ struct Tally {
 /// What an atomic operation, a volatile access or a fence does to memory.
 enum class Access : u32 { read, change, fence };
 
+/// Where a thread is to let the rest of its block run.
+enum class Yield : u32 { no, at_loop_head, now };
+
 /// The back end's answer to a sample.
 struct Advice {
   u32 accesses_before_sample;  ///< How many to skip before the next.
-  bool yields;                 ///< The thread is to call yield() now.
+  Yield yield;
 };
 
 /// The back end's services. A block starts as a plain loop over its threads. The first thread that
@@ -90,6 +93,8 @@ struct Runtime {
   /// Since version 3. Describes the access that `thread` is about to make. Only a read has an
   /// address and a value. The block need not be split.
   Advice (*sample)(Access access, const void* address, u64 value, u32 thread);
+  /// Whether the last advice to yield was for this thread, and still holds.
+  bool (*is_yield_due)(u32 thread);
 };
 
 struct Launch {

@@ -7,6 +7,7 @@
 namespace __ringlane {
 
 static thread_local int accesses_before_sample;
+static thread_local bool is_yield_wanted;
 
 __attribute__((noinline, cold)) static void sample(abi::Access access, const volatile void* address,
                                                    u64 value) {
@@ -16,8 +17,39 @@ __attribute__((noinline, cold)) static void sample(abi::Access access, const vol
   const abi::Advice advice =
       runtime->sample(access, const_cast<const void*>(address), value, thread_rank());
   accesses_before_sample = advice.accesses_before_sample;
-  if (advice.yields) {
+  is_yield_wanted = advice.yield == abi::Yield::at_loop_head;
+  if (advice.yield == abi::Yield::now) {
     Pause()->yield();
+  }
+}
+
+__attribute__((noinline, cold)) static void follow_advice() {
+  is_yield_wanted = false;
+  if (runtime->is_yield_due(thread_rank())) {
+    Pause()->yield();
+  }
+}
+
+// The translator puts these at the heads of loops, even in constant expressions.
+
+__attribute__((always_inline)) constexpr void loop_head() {
+  if (!__builtin_is_constant_evaluated() && is_yield_wanted) {
+    follow_advice();
+  }
+}
+
+__attribute__((always_inline)) constexpr int access_count() {
+  return __builtin_is_constant_evaluated() ? 0 : accesses_before_sample;
+}
+
+/// `seen` is the count as the last iteration began. In a loop that makes no watched access, the
+/// compiler finds that the two are always equal, and so can still unroll and vectorise it.
+__attribute__((always_inline)) constexpr void loop_head(int& seen) {
+  if (!__builtin_is_constant_evaluated()) {
+    if (accesses_before_sample != seen) {
+      loop_head();
+    }
+    seen = accesses_before_sample;
   }
 }
 
