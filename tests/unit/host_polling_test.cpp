@@ -17,8 +17,8 @@ namespace {
 using namespace std::chrono_literals;
 using cpu::Conduct;
 
-constexpr std::array kPurePolls{"by_declaration", "by_call",     "by_reference",  "by_builtin",
-                                "by_failed_swap", "by_exchange", "by_cache_hint", "by_sleeping",
+constexpr std::array kPurePolls{"by_declaration", "by_call",      "by_reference",  "by_builtin",
+                                "by_failed_swap", "by_exchange",  "by_cache_hint", "by_sleeping",
                                 "by_sweeping",    "by_structure", "with_no_mark"};
 constexpr std::array kMixedPolls{"with_a_counter", "with_a_fence"};
 
@@ -156,11 +156,12 @@ class SimulatedLoop final : public cpu::ConductObserver {
     for (std::uint64_t access = 0; time_ns < end_ns;) {
       const bool reads = access % (shape.writes_per_read + 1) == 0;
       const std::uint64_t value = shape.word_changes ? time_ns / kSecondNs : 0;
-      const std::uint32_t gap = detector_
-                                    .sample({reads ? cpu_abi::Access::read : cpu_abi::Access::change,
-                                             this, value, 0, switches_})
-                                    .advice.accesses_before_sample +
-                                1;
+      const std::uint32_t gap =
+          detector_
+              .sample({reads ? cpu_abi::Access::read : cpu_abi::Access::change, this, value, 0,
+                       switches_})
+              .advice.accesses_before_sample +
+          1;
       access += gap;
       time_ns += gap * shape.access_ns;
       switches_ += gap * shape.switches_per_access;

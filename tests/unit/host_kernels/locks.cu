@@ -28,30 +28,32 @@ CONTENDED(by_while, while (!take(words)) undo(words))
 CONTENDED(by_declaration, while (const bool has_failed = !take(words)) undo(words))
 CONTENDED(by_for, for (bool holds = take(words); !holds; holds = take(words)) undo(words))
 CONTENDED(by_do, do {} while (!take(words) && (undo(words), true)))
-CONTENDED(by_goto, again : if (!take(words)) {
-  undo(words);
-  goto again;
-})
-CONTENDED(by_a_jump_inside, goto inside; for (;;) {
-  undo(words);
+CONTENDED(
+    by_goto, again : if (!take(words)) {
+      undo(words);
+      goto again;
+    })
+CONTENDED(
+    by_a_jump_inside, goto inside; for (;;) {
 inside:
   if (take(words)) {
     break;
   }
-})
+  undo(words);
+    })
 
 // No thread has a reason to yield while it holds the lock, so no try should fail.
-#define UNCONTENDED(name, acquire, release)  \
-  __global__ void name(int* words) {         \
-    for (int i = 0; i < 2'000; ++i) {        \
-      acquire;                               \
-      __threadfence();                       \
-      for (int j = 0; j <= words[3]; ++j) {  \
-        ++words[1];                          \
-      }                                      \
-      __threadfence();                       \
-      release;                               \
-    }                                        \
+#define UNCONTENDED(name, acquire, release) \
+  __global__ void name(int* words) {        \
+    for (int i = 0; i < 2'000; ++i) {       \
+      acquire;                              \
+      __threadfence();                      \
+      for (int j = 0; j <= words[3]; ++j) { \
+        ++words[1];                         \
+      }                                     \
+      __threadfence();                      \
+      release;                              \
+    }                                       \
   }
 
 UNCONTENDED(semaphore, while (!take(words)) undo(words), atomicSub(words, 1))
@@ -61,20 +63,29 @@ UNCONTENDED(swap_lock, while (atomicCAS(words, 0, 1) != 0) fail(words), atomicEx
 
 constexpr int awkward_loops(int count) {
   int sum = 0;
-  for (const int value : {1, 2, 3, 4})
-    if (value == 3)
+  for (const int value : {1, 2, 3, 4}) {
+    if (value == 3) {
       break;
-    else
+    } else {
       sum += value;
-  if (count < 0)
-    while (true) return -1;
-  else
-    do do sum += 10;
-      while (sum < 20);
-    while (sum < 40);
+    }
+  }
+  if (count < 0) {
+    while (true) {
+      return -1;
+    }
+  } else {
+    do {
+      do {
+        sum += 10;
+      } while (sum < 20);
+    } while (sum < 40);
+  }
   do {
     while (sum < 50) {
-      if (++sum > 0) continue;
+      if (++sum > 0) {
+        continue;
+      }
       return -1;
     }
   } while (false);
