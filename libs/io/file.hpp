@@ -1,20 +1,14 @@
-// Reading and writing files, with errors that name the file and the cause.
+// Reading files, with errors that name the file and the cause.
 #pragma once
 
 #include <cstddef>
 #include <cstdio>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "base/output_file.hpp"
-
 namespace ringlane::io {
-
-using ringlane::check_writable;
-using ringlane::OutputFile;
 
 /// A file or a pipe, read from start to end. Every call throws Error if the system refuses it.
 class InputFile {

@@ -80,7 +80,7 @@ HostMatrix download_factor(const Matrix& factor, Triangle triangle, const Window
 
 void check_matrix_path(const std::string& path) {
   io::check_output_name(path);
-  io::check_writable(path);
+  check_writable(path);
 }
 
 void write_matrix(const std::string& path, const HostMatrix& matrix) {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <ringlane/mpi/stream.hpp>
 
-#include "io/file.hpp"
+#include "base/output_file.hpp"
 #include "io/scratch.hpp"
 #include "mpi/calls.hpp"
 #include "mpi/joined_parts.hpp"
@@ -14,7 +14,7 @@ namespace ringlane::mpi {
 
 void detail::check_joinable(const Job& job, const std::string& path) {
   job.together([&] {
-    io::check_writable(path);
+    check_writable(path);
     if (std::filesystem::is_other(path)) {
       throw Error(ErrorCode::invalid_argument,
                   fmt::format("cannot write '{}' from all ranks: name an ordinary file", path));

@@ -6,11 +6,11 @@
 #include <span>
 #include <string>
 
-#include "io/file.hpp"
+#include "base/output_file.hpp"
 
 namespace ringlane::mpi::detail {
 
-/// An io::OutputFile that all ranks write, through MPI-IO. It is where rank 0's `path` says. Every
+/// An OutputFile that all ranks write, through MPI-IO. It is where rank 0's `path` says. Every
 /// call but write_at is collective, and throws a SharedError if the system refuses any rank.
 class SharedFile {
  public:
@@ -42,7 +42,7 @@ class SharedFile {
 
   Job job_;
   std::string path_;
-  std::optional<io::OutputFile> owner_;  // On rank 0.
+  std::optional<OutputFile> owner_;  // On rank 0.
   std::string draft_;
   int folder_ = -1;  // The draft's, once this rank has opened that.
   MPI_File file_ = MPI_FILE_NULL;

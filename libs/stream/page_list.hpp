@@ -33,7 +33,8 @@ class PageList {
  private:
   alignas(64) std::vector<std::uint32_t> entries_;
   alignas(64) std::atomic<std::uint64_t> tail_{0};
-  alignas(64) std::uint64_t next_ = 0;  // The pushing side's copy of tail_, which the other reads.
+  // The pushing side's copy of tail_, on a cache line that the popping side never reads.
+  alignas(64) std::uint64_t next_ = 0;
   alignas(64) std::uint64_t head_ = 0;
   std::uint64_t known_tail_ = 0;
 };

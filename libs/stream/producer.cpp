@@ -7,7 +7,7 @@ namespace ringlane::stream {
 namespace {
 
 void check_fits(const PageShape& shape, std::size_t bytes, const PageInfo& info) {
-  const std::size_t mask_words = round_up(shape.packets_per_page, 64) / 64;
+  const std::size_t mask_words = divide_up(shape.packets_per_page, 64);
   if (bytes > shape.page_bytes || info.header.size() > shape.header_bytes ||
       info.missing.size() > mask_words) {
     detail::refuse(

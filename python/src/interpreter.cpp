@@ -262,22 +262,22 @@ std::function<void()> host_function(nb::handle function) {
   if (is_too_deep()) {
     std::fputs("ringlane: Python exits without a function that keeps submitting another\n", stderr);
   }
-  return
-      [function = share(function), was_late = is_late(), depth = is_exiting ? exit_depth + 1 : 0] {
-        const Visit visit(was_late);
-        exit_depth = depth;
-        const PyGILState_STATE before = or_sleep(PyGILState_Ensure);
-        std::optional<Raised> raised;
-        try {
-          invoke(function.get());
-        } catch (const nb::python_error& error) {
-          raised.emplace(error);
-        }
-        or_sleep([&] { PyGILState_Release(before); });
-        if (raised) {
-          throw std::move(*raised);
-        }
-      };
+  const int depth = is_exiting ? exit_depth + 1 : 0;
+  return [function = share(function), was_late = is_late(), depth] {
+    const Visit visit(was_late);
+    exit_depth = depth;
+    const PyGILState_STATE before = or_sleep(PyGILState_Ensure);
+    std::optional<Raised> raised;
+    try {
+      invoke(function.get());
+    } catch (const nb::python_error& error) {
+      raised.emplace(error);
+    }
+    or_sleep([&] { PyGILState_Release(before); });
+    if (raised) {
+      throw std::move(*raised);
+    }
+  };
 }
 
 void await_at_exit(const Task& task) {

@@ -270,9 +270,7 @@ void Queue::wait(Timeout timeout) const {
   refuse_if_recording(queue, "waiting");
   detail::Backoff backoff(queue.device->awaited(), timeout);
   for (const Timepoint& task : queue.outstanding()) {
-    if (task.unsettled() != nullptr) {
-      detail::refuse_if_behind_caller(task);
-    }
+    detail::refuse_if_behind_caller(task);
     if (!detail::await(task, backoff)) {
       detail::time_out(*queue.device, fmt::format("queue '{}'", *queue.identity->name), timeout);
     }

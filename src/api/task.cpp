@@ -46,9 +46,7 @@ void Task::wait(Timeout timeout) const {
   if (!timeline_) {
     return;
   }
-  if (timeline_->kind == Timeline::Kind::operation) {
-    detail::refuse_if_behind_caller(point);
-  }
+  detail::refuse_if_behind_caller(point);
   DeviceState& device = *timeline_->device;
   if (detail::Backoff backoff(device.awaited(), timeout);
       !detail::await(point, backoff, detail::Until::over_or_failed)) {

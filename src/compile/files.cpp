@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <ringlane/error.hpp>
+#include <string_view>
 #include <system_error>
 #include <utility>
 

@@ -1,14 +1,8 @@
-// Whole files, read with a limit and written all at once.
+// Whole files, read with a limit.
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstddef>
-#include <optional>
 #include <string>
-#include <string_view>
-
-#include "base/output_file.hpp"
 
 namespace ringlane::detail {
 

@@ -45,8 +45,7 @@ void await_use(const Timepoint& use) {
     }
     const std::string message = fmt::format(
         "buffer: a blocking copy or fill comes after {}, which {}; wait for that task first, or "
-        "use "
-        "another queue's copy",
+        "use another queue's copy",
         use.timeline->title(use.value),
         condition
             ? fmt::format("has waited {} for {}", format_duration(kPatience), condition->describe())

@@ -10,7 +10,7 @@
 #include <random>
 #include <ringlane/error.hpp>
 
-#include "io/file.hpp"
+#include "base/output_file.hpp"
 
 namespace ringlane::io {
 namespace {

@@ -131,7 +131,7 @@ class CompileCommand final : public Command {
     if (std::filesystem::equivalent(source_.path(), output_, absent)) {
       refuse("-o", fmt::format("'{}' is the source, which would be lost", output_));
     }
-    io::check_writable(output_);
+    check_writable(output_);
     const Binary binary = compile_for(source_, target_);
     Listing listing = is_code_object(binary.bytes) ? list(read_code_object(binary.bytes))
                                                    : list(binary.target, binary.kernels);

@@ -6,10 +6,10 @@
 #include <set>
 #include <utility>
 
+#include "base/output_file.hpp"
 #include "cli/kernel_listing.hpp"
 #include "cli/parse.hpp"
 #include "cli/text.hpp"
-#include "io/file.hpp"
 
 namespace ringlane::cli {
 
@@ -39,7 +39,7 @@ ArrayArgument parse_out(std::string_view option, std::string_view text) {
   const std::string_view extents = take_last_field(option, text);
   const io::DType dtype = parse_type(option, take_last_field(option, text));
   const io::Shape shape = parse_shape(option, extents);
-  io::check_writable(std::string(text));
+  check_writable(std::string(text));
   return {.array = io::Array::zeros(dtype, shape), .output_path = std::string(text)};
 }
 
@@ -51,7 +51,7 @@ ArrayArgument parse_inout(std::string_view option, std::string_view text) {
     refuse(option, "write inout:FILE:RESULT, such as inout:x.npy:result.npy");
   }
   const std::string output_path(text.substr(colon + 1));
-  io::check_writable(output_path);
+  check_writable(output_path);
   return {.array = io::read_npy(std::string(text.substr(0, colon))), .output_path = output_path};
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/output_file.hpp"
 #include "cli/crash.hpp"
 #include "cli/parse.hpp"
 #include "cli/source.hpp"
@@ -18,7 +19,7 @@ Session::Session(std::string device_id, std::string trace_path, Opener opener)
       trace_path_(std::move(trace_path)),
       opener_(std::move(opener)) {
   if (tracing()) {
-    io::check_writable(trace_path_);
+    check_writable(trace_path_);
   }
 }
 

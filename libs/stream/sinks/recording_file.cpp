@@ -63,7 +63,7 @@ void RecordingFile::begin(const SinkSetup& setup, bool table) {
 }
 
 void RecordingFile::reveal(bool replace) {
-  for (std::optional<io::OutputFile>* file : {&index_, &rows_}) {
+  for (std::optional<OutputFile>* file : {&index_, &rows_}) {
     if (*file) {
       (*file)->reveal(replace);
     }
@@ -80,7 +80,7 @@ void RecordingFile::write_header(std::uint64_t rows) {
   }
 }
 
-void RecordingFile::write(io::OutputFile& file, bool piped, std::uint64_t offset_bytes,
+void RecordingFile::write(OutputFile& file, bool piped, std::uint64_t offset_bytes,
                           std::span<const std::byte> bytes) const {
   piped ? file.write_to_pipe(bytes, give_up_) : file.write_at(offset_bytes, bytes);
 }
@@ -146,7 +146,7 @@ void RecordingFile::undo_append() {
 }
 
 void RecordingFile::sync() const {
-  for (const std::optional<io::OutputFile>* file : {&rows_, &index_}) {
+  for (const std::optional<OutputFile>* file : {&rows_, &index_}) {
     if (*file) {
       (*file)->sync();
     }
@@ -157,7 +157,7 @@ void RecordingFile::finish() {
   if (const std::unique_ptr<io::Hdf5Recording> hdf5 = std::move(hdf5_)) {
     hdf5->close();
   }
-  for (std::optional<io::OutputFile>* file : {&rows_, &index_}) {
+  for (std::optional<OutputFile>* file : {&rows_, &index_}) {
     if (*file) {
       (*file)->close();
     }
@@ -167,7 +167,7 @@ void RecordingFile::finish() {
 }
 
 void RecordingFile::commit() {
-  for (std::optional<io::OutputFile>* file : {&index_, &rows_}) {
+  for (std::optional<OutputFile>* file : {&index_, &rows_}) {
     if (*file) {
       (*file)->commit();
     }

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/file.hpp"
+#include "base/output_file.hpp"
 #include "io/hdf5.hpp"
 #include "stream/sinks/index.hpp"
 
@@ -48,15 +48,15 @@ class RecordingFile {
 
  private:
   void append_whole(const RecordedPages& pages);
-  void write(io::OutputFile& file, bool piped, std::uint64_t offset_bytes,
+  void write(OutputFile& file, bool piped, std::uint64_t offset_bytes,
              std::span<const std::byte> bytes) const;
   void write_header(std::uint64_t rows);
   void undo_append();
 
   Paths paths_;
   RowFormat format_;
-  std::optional<io::OutputFile> rows_;
-  std::optional<io::OutputFile> index_;
+  std::optional<OutputFile> rows_;
+  std::optional<OutputFile> index_;
   bool rows_piped_ = false;
   bool index_piped_ = false;
   std::function<bool()> give_up_;

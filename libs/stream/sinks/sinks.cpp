@@ -1,7 +1,7 @@
 // Choosing a forwarder by its name, and the sinks that are callbacks.
 #include <ringlane/stream/sinks.hpp>
 
-#include "io/file.hpp"
+#include "base/output_file.hpp"
 #include "stream/sinks/forwarders.hpp"
 #include "stream/support.hpp"
 
@@ -48,7 +48,7 @@ std::function<void(const Result&)> forward_to(Producer& producer) {
   };
 }
 
-struct FileSink::State : io::OutputFile {
+struct FileSink::State : OutputFile {
   using OutputFile::OutputFile;
 };
 

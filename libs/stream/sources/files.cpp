@@ -53,7 +53,7 @@ class FileInput : public CutFile {
   [[nodiscard]] std::size_t packet_bytes() const final { return packet_bytes_; }
 
   std::uint64_t count_packets(std::uint64_t most) final {
-    return std::min(most, std::uint64_t{divide_up(stored_bytes_, packet_bytes_)});
+    return std::min(most, divide_up(stored_bytes_, packet_bytes_));
   }
 
   Packet skip(std::uint64_t packets, std::size_t head_bytes) final {

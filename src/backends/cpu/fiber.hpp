@@ -62,9 +62,8 @@ class Fiber {
   void switch_to(Fiber& next);
 
   /// As GuardedPages::check_overflow. Not for a thread's own stack.
-  void check_overflow() const {
-    stack_->check_overflow();
-  }  // NOLINT(bugprone-unchecked-optional-access)
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  void check_overflow() const { stack_->check_overflow(); }
 
  private:
   struct Handover {

@@ -215,6 +215,10 @@ std::span<std::byte> find_variable(CUmodule module, const std::string& symbol) {
   return {std::bit_cast<std::byte*>(address), size_bytes};
 }
 
+void throw_link_cancelled() {
+  throw Error(ErrorCode::cancelled, "the process is exiting, or the GPU was reset");
+}
+
 std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
                  const std::function<bool()>& is_cancelled) {
   const unsigned max_registers =
@@ -224,7 +228,7 @@ std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
   Link link(max_registers);
   const auto check_cancelled = [&] {
     if (is_cancelled()) {
-      throw Error(ErrorCode::cancelled, "the process is exiting, or the GPU was reset");
+      throw_link_cancelled();
     }
   };
   for (const LinkInput& input : inputs) {

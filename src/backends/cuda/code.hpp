@@ -58,9 +58,11 @@ struct LinkInput {
   bool is_new = false;  ///< The driver is unlikely to have it cached.
 };
 
+[[noreturn]] void throw_link_cancelled();
+
 /// Compiles what is PTX, and links it all into a cubin. The driver caches each text's machine code
-/// on disk. Throws Error (compile_failed) with the driver's log, or (cancelled) if the process
-/// exits.
+/// on disk. Throws Error (compile_failed) with the driver's log, or (cancelled) once
+/// `is_cancelled` holds.
 std::string link(const Gpu& gpu, std::span<const LinkInput> inputs,
                  const std::function<bool()>& is_cancelled);
 

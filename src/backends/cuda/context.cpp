@@ -35,9 +35,10 @@ u64 id_of(CUcontext context) {
 std::shared_ptr<Context> Context::of(CUcontext context) {
   Contexts& known = contexts();
   const std::scoped_lock making(known.making);
-  if (std::shared_ptr<Context> found = find(context); found && !found->was_reset()) {
-    return found;
-  } else if (found) {
+  if (std::shared_ptr<Context> found = find(context)) {
+    if (!found->was_reset()) {
+      return found;
+    }
     found->stop();
     garbage::forget(context);
     known.reset.push_back(std::move(found));

@@ -17,8 +17,8 @@ namespace ringlane::cuda {
 #define RINGLANE_DRIVER_CALLS(X)                 \
   X(cuCtxGetCurrent)                             \
   X(cuCtxGetDevice)                              \
-  X(cuCtxGetId)                                  \
   X(cuCtxGetFlags)                               \
+  X(cuCtxGetId)                                  \
   X(cuCtxGetLimit)                               \
   X(cuCtxGetStreamPriorityRange)                 \
   X(cuCtxPopCurrent)                             \

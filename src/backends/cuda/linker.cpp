@@ -330,7 +330,7 @@ Quiescence Linker::await_quiescence() {
   constexpr std::chrono::microseconds kLongestPatience = 4 * Quiescence::kFirstPatience;
   for (auto pause = Quiescence::kFirstPatience;; pause = std::min(2 * pause, kLongestPause)) {
     if (is_exiting() || is_cancelled()) {
-      throw Error(ErrorCode::cancelled, "the process is exiting, or the GPU was reset");
+      throw_link_cancelled();
     }
     // A kernel that waits may be waiting for what an attempt holds back.
     if (!context_.is_busy(&Stream::may_be_waiting)) {
